@@ -126,7 +126,7 @@ class Program:
             return Bucketed(Family(self, geometry, strict, buckets))
         if buckets is not None:
             raise InputError("buckets need a program with `?` dimensions, but this one is static")
-        platform = _platform(geometry)
+        platform = None if geometry else _default_platform()
         passes = pipeline.tiling_passes(geometry, strict=strict, origins=True, platform=platform)
         return Program(self.prepared.transformed(passes), target=geometry, source=self.prepared)
 
@@ -192,10 +192,7 @@ class Program:
         return Interpreter(self.module, array=array)
 
 
-def _platform(target: Target | None) -> str | None:
-    """Where a program with no target will run. One with a target is the same everywhere."""
-    if target:
-        return None
+def _default_platform() -> str:
     import jax
 
     return jax.default_backend()
@@ -207,12 +204,15 @@ class Lowered(Program):
     With symbols, the module itself takes them padded to the bucket, followed by the sizes.
     """
 
-    def __init__(self, tiled: Program) -> None:
+    def __init__(self, tiled: Program, platform: str | None = None) -> None:
         # What was read from a file has not been through the pipeline's own verifier.
         checks = [] if tiled.source else pipeline.verifying_passes()
         is_targeted = text(tiled.module.operation, TARGET) != "none"
-        platform, dynamic = None if is_targeted else _platform(None), bool(tiled.signature.symbols)
-        lowering = pipeline.lowering_passes(platform, dynamic=dynamic)
+        lowering = pipeline.lowering_passes(
+            [platform or _default_platform()],
+            tuned=not is_targeted,
+            dynamic=bool(tiled.signature.symbols),
+        )
         module = tiled.transformed([*checks, *lowering])
         super().__init__(module, target=tiled.target, source=tiled.source)
         self.signature = tiled.signature

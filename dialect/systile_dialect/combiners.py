@@ -13,7 +13,7 @@ from systile_dialect.lattice_type import dtype_of
 from systile_dialect.traversal import operations
 
 GUARDED = "systile.guarded"
-"""On a reduce, sort or scatter: its last input says which elements are real, and its body obeys."""
+"""On an op with a body: its last input says which elements are real, and the body obeys."""
 
 
 def zero(dtype: DType) -> Any | None:

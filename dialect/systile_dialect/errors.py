@@ -27,3 +27,14 @@ class VerifyError(SystileError):
 
 class UnsupportedError(SystileError):
     """The program is valid, but systile cannot do what was asked with it."""
+
+
+class UnsupportedOpError(UnsupportedError):
+    """One op stands in the way. `kind` is its name, or `@target` for a custom call."""
+
+    def __init__(self, kind: str, why: str, where: SourceLine | None = None) -> None:
+        super().__init__(f"'{kind}' {why}", where)
+        self.kind, self.why = kind, why
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.kind, self.why, self.where)

@@ -180,6 +180,26 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
+def _degree(monomial: Monomial) -> tuple[int, list[str]]:
+    return len(monomial), list(map(str, monomial))
+
+
+def eliminate(extent: Extent, zero: Expr) -> Extent:
+    """Given that `zero` is zero, rewrites `extent` without the leading term of `zero`.
+
+    The result is a positive multiple of `extent`. With `zero = n - 4 * m`, `b * n` becomes
+    `4 * b * m`.
+    """
+    lead = max(zero.terms, key=_degree)
+    scale = zero.terms[lead]
+    while True:
+        rests = ((_without(monomial, lead), c) for monomial, c in terms(extent).items())
+        multiple = _sum((rest, c) for rest, c in rests if rest is not None)
+        if multiple == 0:
+            return extent
+        extent = extent * abs(scale) - multiple * zero * (1 if scale > 0 else -1)
+
+
 def _extremum(function: str, a: Extent, b: Extent) -> Extent:
     gap = a - b
     if isinstance(gap, int):

@@ -2,12 +2,17 @@
 
 from jaxlib.mlir.dialects import stablehlo
 
-_RECENT = ("exp2", "fma", "log2")  # Not in jaxlib 0.10.
-
 
 def _named(dialect: str, names: str) -> frozenset[str]:
     return frozenset(f"{dialect}.{name}" for name in names.split())
 
+
+RECENT = frozenset(
+    f"stablehlo.{name}"
+    for name in ("exp2", "fma", "log2")
+    if hasattr(stablehlo, f"{name.title()}Op")
+)
+"""The elementwise ops that jaxlib 0.10 lacks, where this jaxlib has them."""
 
 ELEMENTWISE = (
     _named(
@@ -24,7 +29,7 @@ ELEMENTWISE = (
         digamma erf erf_inv erfc is_inf is_neg_inf is_pos_inf lgamma mulhi next_after polygamma
         sinh square tan zeta""",
     )
-    | {f"stablehlo.{name}" for name in _RECENT if hasattr(stablehlo, f"{name.title()}Op")}
+    | RECENT
     | {"@mhlo.erf", "@mhlo.tan", "sdy.sharding_constraint"}
 )
 """Each element of the result depends on the same element of each operand that is not a scalar."""

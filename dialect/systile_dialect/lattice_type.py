@@ -10,7 +10,7 @@ whose `?` is known to be `n`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -149,12 +149,6 @@ def dtype_of(value: ir.Value) -> DType:
 
 def is_static(extents: Iterable[Extent | None]) -> bool:
     return all(isinstance(extent, int) for extent in extents)
-
-
-def agree(left: Sequence[Extent], right: Sequence[Extent]) -> bool:
-    """Whether two shapes may be equal. That symbolic ones are is checked before each call."""
-    pairs = zip(left, right, strict=False)
-    return len(left) == len(right) and all(a == b or not is_static((a, b)) for a, b in pairs)
 
 
 def logical_type(extents: Iterable[Extent], element: ir.Type | DType) -> ir.Type:

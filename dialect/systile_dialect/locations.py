@@ -3,6 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +14,9 @@ from jaxlib.mlir import ir
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3\.\d+[/\\]|^<frozen ")
 _SYSTILE = f"{Path(__file__).parents[2] / 'systile'}{os.sep}"
+_PACKAGE = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_blaming_libraries = ContextVar("blaming_libraries", default=False)
 
 
 class SourceLine(NamedTuple):
@@ -41,8 +48,34 @@ def is_library(file: str) -> bool:
     return bool(_LIBRARY.search(file)) or file.startswith(_SYSTILE)
 
 
+@cache
+def is_machinery(file: str) -> bool:
+    """Whether a file is part of Python, NumPy, JAX or systile: what any model runs on."""
+    if installed := _PACKAGE.match(file):
+        return installed[1] in ("jax", "jaxlib", "numpy", "opt_einsum", "systile")
+    return file.startswith((_SYSTILE, _STANDARD, "<frozen ", _jax_folder()))
+
+
+@cache
+def _jax_folder() -> str:
+    """Where JAX is, which matters if it runs from a checkout."""
+    spec = find_spec("jax")
+    return os.path.dirname(spec.origin) + os.sep if spec and spec.origin else _SYSTILE
+
+
+@contextmanager
+def blaming_libraries() -> Iterator[None]:
+    """In this scope `user_line` also names a line of a library, such as a layer of a model."""
+    token = _blaming_libraries.set(True)
+    try:
+        yield
+    finally:
+        _blaming_libraries.reset(token)
+
+
 def user_line(location: ir.Location) -> SourceLine | None:
     """The innermost frame outside installed libraries, or else the innermost of all."""
     stack = list(frames(location))
-    own = (frame for frame in stack if not is_library(frame.file))
+    is_passed_over = is_machinery if _blaming_libraries.get() else is_library
+    own = (frame for frame in stack if not is_passed_over(frame.file))
     return next(own, stack[0] if stack else None)

@@ -1,4 +1,4 @@
-"""Bounds of extents, given the range of each symbol."""
+"""Bounds of extents, and proofs about them, from what is assumed of the symbols."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from systile_dialect import extent as ex
-from systile_dialect.extent import Call, Extent, Factor, Monomial
+from systile_dialect.extent import Call, Expr, Extent, Factor, Monomial
 
 Bound: TypeAlias = int | float  # A float only for the infinities.
 Interval: TypeAlias = tuple[Bound, Bound]
@@ -40,6 +40,10 @@ class Ranges:
     def __init__(self) -> None:
         self._symbols: dict[str, Interval] = {}
         self._known: dict[Extent, Interval] = {}
+        self._conditions: dict[Expr, set[str]] = {}
+        """What is assumed not to be negative and is no mere bound, with its symbols."""
+        self._zeros: list[Expr] = []
+        """The conditions that were assumed with both signs, each rewritten by those before it."""
 
     def narrow(self, name: str, low: Bound = 0, high: Bound = math.inf) -> None:
         old_low, old_high = self._factor(name)
@@ -47,32 +51,79 @@ class Ranges:
         self._known.clear()
 
     def assume(self, non_negative: Extent) -> None:
-        """Learns from `non_negative >= 0`, if that bounds one symbol."""
+        """Learns that `non_negative >= 0`."""
         offset = ex.terms(non_negative).get((), 0)
         match list(ex.terms(non_negative - offset).items()):
             case [((str(name),), scale)] if scale > 0:
                 self.narrow(name, low=-(offset // scale))
             case [((str(name),), scale)]:
                 self.narrow(name, high=offset // -scale)
+            case _ if isinstance(non_negative, Expr):
+                self._conditions[non_negative] = ex.symbols(non_negative)
+                self._known.clear()
+                is_zero = -non_negative in self._conditions
+                if is_zero and isinstance(zero := self._rewritten(non_negative), Expr):
+                    self._zeros.append(zero)
+
+    def proves_equal(self, a: Extent, b: Extent) -> bool:
+        """Whether the two are equal at all the sizes that meet the assumptions."""
+        if a == b or self._rewritten(a - b) == 0:
+            return True
+        return self.proves_non_negative(a - b) and self.proves_non_negative(b - a)
+
+    def proves_non_negative(self, extent: Extent) -> bool:
+        """Like `is_non_negative`, but it also tries the slower arguments."""
+        if self.is_non_negative(extent):
+            return True
+        if isinstance(extent, int):
+            return False
+        for monomial, scale in extent.terms.items():
+            match monomial:
+                case (Call("min" | "max" as function, left, right),):
+                    rest = extent - Expr({monomial: scale})
+                    cases = (self.proves_non_negative(rest + scale * e) for e in (left, right))
+                    takes_larger = (function == "max") == (scale > 0)
+                    if any(cases) if takes_larger else all(cases):
+                        return True
+                    break
+        if self.is_non_negative(self._rewritten(extent)):
+            return True
+        names = ex.symbols(extent)
+        related = [condition for condition, own in self._conditions.items() if own & names]
+        if any(self.is_non_negative(extent - condition) for condition in related):
+            return True
+        tried = self._by_trial(extent, names.union(*(self._conditions[c] for c in related)))
+        return tried is not None and tried[0] >= 0
+
+    def _rewritten(self, extent: Extent) -> Extent:
+        """A positive multiple of `extent`, with the assumed equalities applied."""
+        for zero in self._zeros:
+            extent = ex.eliminate(extent, zero)
+        return extent
 
     def of(self, extent: Extent) -> Interval:
         """Bounds that always hold. They are exact wherever the sizes are few enough to try."""
         if isinstance(extent, int):
             return extent, extent
         if extent not in self._known:
-            self._known[extent] = self._by_trial(extent) or self._by_intervals(extent)
+            has_calls = any(isinstance(f, Call) for term in extent.terms for f in term)
+            tried = self._by_trial(extent, ex.symbols(extent)) if has_calls else None
+            self._known[extent] = tried or self._by_intervals(extent)
         return self._known[extent]
 
-    def _by_trial(self, extent: Extent) -> Interval | None:
-        if not any(isinstance(factor, Call) for term in ex.terms(extent) for factor in term):
-            return None
-        spans = {name: self._factor(name) for name in ex.symbols(extent)}
+    def _by_trial(self, extent: Extent, names: set[str]) -> Interval | None:
+        """The bounds over every size of these symbols that the conditions on them allow."""
+        spans = {name: self._factor(name) for name in names}
         if not 0 < math.prod(high - low + 1 for low, high in spans.values()) <= _MOST_TRIALS:
             return None
         axes = np.ix_(*(np.arange(low, high + 1) for low, high in spans.values()))
+        grid = dict(zip(spans, axes, strict=True))
+        conditions = (condition for condition, own in self._conditions.items() if own <= names)
         with np.errstate(divide="ignore"):
-            values = _on_grid(extent, dict(zip(spans, axes, strict=True)))
-        return int(values.min()), int(values.max())
+            met = reduce(np.logical_and, (_on_grid(c, grid) >= 0 for c in conditions), np.True_)
+            values, allowed = np.broadcast_arrays(_on_grid(extent, grid), met)
+        values = values[allowed]
+        return (int(values.min()), int(values.max())) if values.size else None
 
     def _by_intervals(self, extent: Extent) -> Interval:
         # Relaxing x // c to x / c lets terms cancel, as in n - n // 2, but loses the rounding.

@@ -100,10 +100,11 @@ def symbols_of(function: ir.Operation) -> tuple[str, ...]:
 
 def ranges_of(function: ir.Operation) -> Ranges:
     """What the function's attributes say about its symbols."""
-    return _ranges(requirements_of(function), bucket_of(function))
+    return ranges_within(requirements_of(function), bucket_of(function))
 
 
-def _ranges(requirements: Sequence[Requirement], bucket: Mapping[str, int]) -> Ranges:
+def ranges_within(requirements: Sequence[Requirement], bucket: Mapping[str, int]) -> Ranges:
+    """What these requirements and this bucket say about the symbols."""
     ranges = Ranges()
     for requirement in requirements:
         ranges.assume(requirement.non_negative)
@@ -195,7 +196,7 @@ class Signature:
 
 def bucket_shapes(signature: Signature, bucket: Mapping[str, int]) -> dict[int, tuple[int, ...]]:
     """The shape in which a lowered function takes each dynamic argument, by position."""
-    ranges = _ranges(signature.requirements, bucket)
+    ranges = ranges_within(signature.requirements, bucket)
     return {
         index: tuple(upper_bound(extent, ranges) for extent in spec.shape if extent is not None)
         for index, spec in enumerate(signature.inputs)

@@ -1,10 +1,6 @@
-"""Keeps NaN in a padded maximum or minimum.
+"""Keeps NaN in a padded maximum or minimum, on XLA's CPU backend."""
 
-Before jaxlib 0.11, XLA's CPU backend gives one of 4096 elements or more to a library that drops
-NaN. Padding must not bring that fault to a program whose real sizes are below it.
-"""
-
-from collections.abc import Iterable
+from dataclasses import dataclass
 from math import prod
 
 from jaxlib.mlir import ir
@@ -14,16 +10,32 @@ from systile_dialect import builder, dtypes
 from systile_dialect import extent as ex
 from systile_dialect.combiners import combiner_of
 from systile_dialect.lattice_type import lattice_of
-from systile_dialect.traversal import body, terminator
+from systile_dialect.traversal import body, find_all, terminator
+from systile_passes.base import Pass
 
-_DROPS_NAN = __version_info__ < (0, 11)
+CPU_DROPS_NAN = __version_info__ <= (0, 12, 0)
 _LIBRARY_SIZE = 4096
 
 
-def keep_nan_in_extrema(ops: Iterable[ir.Operation]) -> None:
-    """Writes each such body in an equivalent form that the library does not take."""
-    for op in ops if _DROPS_NAN else ():
-        if op.name in ("stablehlo.reduce", "stablehlo.reduce_window") and _is_at_risk(op):
+@dataclass(frozen=True)
+class KeepNanInExtrema(Pass):
+    """Rewrites each maximum or minimum that padding makes large, in a form that keeps NaN.
+
+    Up to jaxlib 0.12.0, XLA's CPU backend gives one of 4096 elements or more to a library that
+    drops NaN. Padding must not bring that fault to a program whose real sizes are below it.
+
+        stablehlo.return (stablehlo.maximum %a, %b)
+
+    becomes, in the body of the reduction,
+
+        stablehlo.return (stablehlo.select (%a != %a), %a, (stablehlo.maximum %a, %b))
+    """
+
+    NAME = "systile-keep-nan-in-extrema"
+
+    def run_on_function(self, function: ir.Operation) -> None:
+        reductions = find_all(function, "stablehlo.reduce", "stablehlo.reduce_window")
+        for op in filter(_is_at_risk, reductions):
             end, first = terminator(body(op)), body(op).arguments[0]
             with ir.InsertionPoint(end), op.location:
                 is_nan, plain = builder.compare(first, "NE", first), end.operands[0]

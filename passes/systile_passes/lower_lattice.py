@@ -29,13 +29,16 @@ from systile_dialect.products import PRODUCTS, product_of
 from systile_dialect.signature import BUCKET, REQUIRES, ranges_of, upper_bound
 from systile_dialect.traversal import body, producer, walk
 from systile_passes.base import Pass
-from systile_passes.extrema import keep_nan_in_extrema
 from systile_passes.sizes import SizeArguments
 from systile_passes.sparsity.marks import MARKS
 from systile_passes.tiling.tiler import SHARDED
 
 _FRONTEND = "mhlo.frontend_attributes"
 _SLOW_FOLD = 10**7  # Multiply-adds.
+_MOVES = {RelayoutOp.NAME, UnpackOp.NAME} | {
+    f"stablehlo.{name}"
+    for name in ("broadcast_in_dim", "reshape", "transpose", "slice", "dynamic_slice", "pad")
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,6 @@ class _Lowering:
     def run(self) -> None:
         if self.sizes.symbols:
             _require_bucketable(self.ops)
-        keep_nan_in_extrema(self.ops)
         for argument in body(self.function).arguments:
             self._strip(argument)
         for op in self.ops:
@@ -127,6 +129,8 @@ class _Lowering:
                 with ir.InsertionPoint(op), op.location:
                     lhs = op.operands[0]
                     op.operands[0] = builder.create("optimization_barrier", lhs.type, lhs)
+        elif name == "stablehlo.convert":
+            _keep_multiplied_mask(op)
         elif name in DECLARED or (lattice and name in self.rules):
             with ir.InsertionPoint(op), op.location:
                 if lattice:
@@ -197,6 +201,25 @@ def _require_bucketable(ops: Iterable[ir.Operation]) -> None:
         ):
             message = f"'{kind_of(op)}' was not tiled, so it needs the exact shape"
             raise UnsupportedError(message, user_line(op.location))
+
+
+def _keep_multiplied_mask(convert: ir.Operation) -> None:
+    """Respells a boolean that is converted to 0.0 or 1.0 and then moved, as a select.
+
+    XLA turns `x * convert(mask)` into a select, which loses the NaN of `NaN * 0`, unless an op
+    stands between the two. In a strip or on padded storage that op may do nothing, and vanish.
+    """
+    mask, result = convert.operands[0], convert.result
+    dtype = decode(result.type).dtype
+    if decode(mask.type).dtype != bool or dtype is None or not dtypes.has_nan(dtype):
+        return
+    moves = [(use.owner, use.operand_number) for use in result.uses if use.owner.name in _MOVES]
+    if moves:
+        with ir.InsertionPoint(convert), convert.location:
+            one, zero = (builder.constant(dtype.type(n), result.type) for n in (1, 0))
+            chosen = builder.create("select", result.type, mask, one, zero)
+        for user, index in moves:
+            user.operands[index] = chosen
 
 
 def _is_slow_to_fold(op: ir.Operation) -> bool:

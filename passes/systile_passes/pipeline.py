@@ -1,10 +1,11 @@
 """The order of the passes. Importing this registers them all."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from systile_dialect.target import Target
 from systile_passes.base import Pass
+from systile_passes.extrema import CPU_DROPS_NAN, KeepNanInExtrema
 from systile_passes.find_sharded_axes import FindShardedAxes
 from systile_passes.fold_relayouts import FoldRelayouts
 from systile_passes.infer_extents import InferExtents
@@ -58,21 +59,28 @@ def verifying_passes() -> Passes:
     return [VerifyPadding(), VerifyDeadTiles()]
 
 
-def lowering_passes(platform: str | None = None, *, dynamic: bool = False) -> Passes:
-    """`platform` is for a module with no target: it gets the forms that run fastest there."""
-    if platform != "cpu":
-        return [LowerLattice()]
+def lowering_passes(
+    platforms: Sequence[str] = (), *, tuned: bool = False, dynamic: bool = False
+) -> Passes:
+    """From tile-lattice form to StableHLO that is right on each of `platforms`.
+
+    `tuned` is for a module with no target: it gets the forms that run fastest on its platform.
+    """
+    repairs: Passes = [KeepNanInExtrema()] if CPU_DROPS_NAN and "cpu" in platforms else []
+    if not tuned or tuple(platforms) != ("cpu",):
+        return [*repairs, LowerLattice()]
     # Only once it is lowered has a dynamic module shapes that can be cut into strips.
     late: Passes = [LowerLattice(), SkipDeadTiles("cpu"), VerifyDeadTiles()] if dynamic else []
-    return [*late, LoopShortcuts(), LowerLattice(), WidenProducts()]
+    return [*repairs, *late, LoopShortcuts(), LowerLattice(), WidenProducts()]
 
 
 def compile_passes(
-    target: Target | str | None, *, strict: bool = False, platform: str | None = None
+    target: Target | str | None, *, strict: bool = False, platforms: Sequence[str] = ()
 ) -> Passes:
     """The whole way, from StableHLO to StableHLO."""
+    platform = platforms[0] if len(platforms) == 1 else None
     tiling = tiling_passes(target, strict=strict, platform=platform)
-    return [*preparing_passes(), *tiling, *lowering_passes(None if target else platform)]
+    return [*preparing_passes(), *tiling, *lowering_passes(platforms, tuned=not target)]
 
 
 @dataclass(frozen=True)

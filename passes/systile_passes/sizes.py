@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
 from systile_dialect import extent as ex
+from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent, Factor
 from systile_dialect.lattice_type import is_static, logical_type
 from systile_dialect.ranges import Ranges
@@ -16,6 +17,7 @@ from systile_dialect.traversal import body, operations
 
 SIZE = "systile.size"
 """On an argument that lowering added: the symbol whose value it is."""
+_INT32 = 2**31 - 1
 
 
 def _apply(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -76,6 +78,10 @@ class SizeArguments:
     def _factor(self, factor: Factor) -> ir.Value:
         if isinstance(factor, str):
             return self._values[ex.symbol(factor)]
+        # Sums and products may wrap and still end right. What is divided or compared may not.
+        for side in (factor.left, factor.right):
+            if max(map(abs, self.ranges.of(side))) > _INT32:
+                raise UnsupportedError(f"the size {factor} cannot be computed in 32 bits")
         a, b = self.scalar(factor.left), self.scalar(factor.right)
         if factor.function != "floordiv":
             return _apply({"min": "minimum", "max": "maximum"}[factor.function], a, b)

@@ -54,7 +54,7 @@ def speed_up(region: ir.Module, lowering: Lowering) -> bool:
         return False
     run_passes(module, [Normalise(), FoldTransposes(), _SKIP])
     if shortcuts(module):
-        run_passes(module, [VerifyDeadTiles(), *lowering_passes("cpu")])
+        run_passes(module, [VerifyDeadTiles(), *lowering_passes(["cpu"], tuned=True)])
     elif any(map(faster_form, find_all(module, DOT))):
         run_passes(module, [WidenProducts()])
     else:

@@ -18,8 +18,8 @@ from systile_passes.base import Pass, run_passes
 
 
 def run_pipeline(region: ir.Module, settings: Settings, lowering: Lowering) -> None:
-    platform = lowering.platforms[0] if len(lowering.platforms) == 1 else None
-    passes = pipeline.compile_passes(settings.target, strict=settings.strict, platform=platform)
+    platforms = lowering.platforms
+    passes = pipeline.compile_passes(settings.target, strict=settings.strict, platforms=platforms)
     prepared = len(pipeline.preparing_passes())
     passes[prepared:prepared] = settings.passes
     if settings.check:

@@ -23,6 +23,7 @@ from systile_dialect.errors import InputError, SystileError
 from systile_dialect.locations import user_line
 from systile_dialect.traversal import body, operations, walk
 from systile_dialect.verifier import verify
+from systile_passes.migration import migrate
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Driver:
             if not options.allow_unregistered_dialect:
                 _require_registered(module.operation)
             verify(module.operation)
+            migrate(module.operation)
         top = operations(body(module.operation))[0] if bare else module.operation
         if self.anchor not in ("any", top.name):
             message = f"can't run '{self.anchor}' pass manager on '{top.name}' op"

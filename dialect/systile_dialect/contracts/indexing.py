@@ -10,23 +10,36 @@ from jaxlib.mlir import ir
 from systile_dialect import dtypes
 from systile_dialect.attributes import gather_numbers, scatter_numbers
 from systile_dialect.combiners import GUARDED
-from systile_dialect.lattice_type import agree, dtype_of, extents_of, padded_axes
-from systile_dialect.padding import NOTHING, Contract, need, padding_rule, require_unpadded
+from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
+from systile_dialect.padding import (
+    NOTHING,
+    Contract,
+    need,
+    padding_rule,
+    require_real,
+    require_unpadded,
+)
+from systile_dialect.proofs import are_equal
 
 
 @padding_rule("stablehlo.dynamic_slice")
 def _dynamic_slice(op: ir.Operation) -> Contract:
+    require_real(op, extents_of(op.result), extents_of(op.operands[0]))
     return NOTHING
 
 
 @padding_rule("stablehlo.dynamic_update_slice")
 def _dynamic_update_slice(op: ir.Operation) -> Contract:
     old, update, new = map(extents_of, (op.operands[0], op.operands[1], op.result))
+    appended = [a for a in range(len(new)) if are_equal(op, [old[a] + update[a]], [new[a]])]
+    require_real(
+        op, new, [old[a] + update[a] if a in appended else old[a] for a in range(len(new))]
+    )
     # The update's padding lands on padding only if the update spans the axis, or is appended.
     inside = [
         axis
         for axis, extent in enumerate(update)
-        if not agree([extent], [new[axis]]) and old[axis] + extent != new[axis]
+        if axis not in appended and not are_equal(op, [extent], [new[axis]])
     ]
     require_unpadded(op, op.operands[1], inside, "update")
     return NOTHING
@@ -34,7 +47,11 @@ def _dynamic_update_slice(op: ir.Operation) -> Contract:
 
 @padding_rule("stablehlo.gather")
 def _gather(op: ir.Operation) -> Contract:
-    require_unpadded(op, op.operands[1], [gather_numbers(op).index_vector_dim], "indices")
+    numbers, source, result = gather_numbers(op), extents_of(op.operands[0]), extents_of(op.result)
+    require_unpadded(op, op.operands[1], [numbers.index_vector_dim], "indices")
+    single = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    windowed = [extent for axis, extent in enumerate(source) if axis not in single]
+    require_real(op, [result[axis] for axis in numbers.offset_dims], windowed)
     return NOTHING
 
 

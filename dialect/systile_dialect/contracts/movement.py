@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 
+from systile_dialect import extent as ex
 from systile_dialect.attributes import integer, integers
 from systile_dialect.constants import uniform_value
 from systile_dialect.extent import Extent, format_extents
 from systile_dialect.families import BATCHED
-from systile_dialect.lattice_type import agree, extents_of, padded_axes
+from systile_dialect.lattice_type import extents_of, padded_axes
 from systile_dialect.ops import violation
 from systile_dialect.padding import (
     NOTHING,
@@ -17,8 +18,10 @@ from systile_dialect.padding import (
     Fill,
     need,
     padding_rule,
+    require_real,
     require_unpadded,
 )
+from systile_dialect.proofs import are_equal, is_at_most
 from systile_dialect.ranges import Ranges
 
 
@@ -42,11 +45,11 @@ def _transpose(op: ir.Operation) -> Contract:
     return Contract(leaves=lambda facts: (f.along(map(order.index, f.axes)) for f in facts[0]))
 
 
-def _runs(value: ir.Value) -> list[tuple[int, Extent]]:
+def _runs(op: ir.Operation, value: ir.Value) -> list[tuple[int, Extent]]:
     """The storage as nested runs with a real prefix: an unpadded axis joins the one before it."""
     runs: list[tuple[int, Extent]] = [(1, 1)]
     for size, extent in zip(value.type.shape, extents_of(value), strict=True):
-        if size == extent:
+        if are_equal(op, [size], [extent]):
             runs[-1] = (runs[-1][0] * size, runs[-1][1] * size)
         else:
             runs.append((size, extent))
@@ -56,8 +59,8 @@ def _runs(value: ir.Value) -> list[tuple[int, Extent]]:
 @padding_rule("stablehlo.reshape")
 def _reshape(op: ir.Operation) -> Contract:
     source, result = op.operands[0], op.result
-    (old_sizes, old), (new_sizes, new) = (zip(*_runs(v), strict=True) for v in (source, result))
-    if old_sizes != new_sizes or not agree(old, new):
+    (old_sizes, old), (new_sizes, new) = (zip(*_runs(op, v), strict=True) for v in (source, result))
+    if old_sizes != new_sizes or not are_equal(op, old, new):
         raise violation(op, "contract", f"mixes padding into data: {source.type} to {result.type}")
     return NOTHING
 
@@ -71,6 +74,11 @@ def _slice(op: ir.Operation) -> Contract:
         if isinstance(beyond, int) and beyond > 0 and new[axis] != 0:
             message = f"reads {beyond} elements past the extents {format_extents(old)}"
             raise violation(op, "contract", f"{message} along axis {axis}")
+        if not isinstance(beyond, int):
+            # Counted in elements of the result, as an empty one reads nothing from any start.
+            available = ex.maximum((old[axis] - start + stride - 1) // stride, 0)
+            if not is_at_most(op, beyond, 0):
+                require_real(op, [new[axis]], [available])
     whole = {a for a in range(len(old)) if (starts[a], strides[a], new[a]) == (0, 1, old[a])}
     kept = whole & padded_axes(op.result)
     return Contract(leaves=lambda facts: (fact.along(fact.axes & kept) for fact in facts[0]))

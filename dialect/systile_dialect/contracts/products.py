@@ -7,9 +7,9 @@ from jaxlib.mlir import ir
 from systile_dialect import dtypes
 from systile_dialect.attributes import Window, conv_numbers, dot_axes, integer, windows
 from systile_dialect.combiners import zero
-from systile_dialect.contracts.reductions import overhangs
-from systile_dialect.lattice_type import agree, dtype_of, extents_of
+from systile_dialect.lattice_type import dtype_of, extents_of
 from systile_dialect.padding import Contract, Need, need, padding_rule, require_unpadded
+from systile_dialect.proofs import are_equal
 
 
 def _zeros(op: ir.Operation, *contracted: Iterable[int]) -> Contract:
@@ -40,19 +40,13 @@ def _convolution(op: ir.Operation) -> Contract:
             require_unpadded(op, lhs, axes, "grouped input")
             require_unpadded(op, rhs, [numbers.kernel_output_feature_dimension], "grouped kernel")
     taps = numbers.kernel_spatial_dimensions
-    for window, axis, tap, out in zip(
-        windows(op, [rhs.type.shape[tap] for tap in taps]),
-        numbers.input_spatial_dimensions,
-        taps,
-        numbers.output_spatial_dimensions,
-        strict=True,
-    ):
-        extent = extents_of(lhs)[axis]
+    spatial, each = numbers.input_spatial_dimensions, windows(op, [rhs.type.shape[t] for t in taps])
+    for window, axis, tap in zip(each, spatial, taps, strict=True):
         # A padded tap may only ever meet padding, so the kernel must lie on the axis exactly.
-        if window == Window(lhs.type.shape[axis]) and agree([extent], [extents_of(rhs)[tap]]):
+        spans_axis = window == Window(lhs.type.shape[axis])
+        if spans_axis and are_equal(op, [extents_of(lhs)[axis]], [extents_of(rhs)[tap]]):
             right.append(tap)
         else:
             require_unpadded(op, rhs, [tap], "kernel")
-        if overhangs(window, extent, extents_of(op.result)[out]):
-            left.append(axis)
-    return _zeros(op, left, right)
+    # Even where no real window reaches it: Winograd and FFT engines mix neighbouring positions.
+    return _zeros(op, [*left, *spatial], right)

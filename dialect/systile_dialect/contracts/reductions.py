@@ -75,6 +75,8 @@ def _reduce_window(op: ir.Operation) -> Contract:
     count = len(op.results)
     each = windows(op, integers(op, "window_dimensions"))
     axes = overhung_axes(each, op.operands[0], op.results[0])
+    if GUARDED in op.attributes:
+        return _guarded(op, axes)
     needs: list[Need] = []
     for index in range(count):
         if (init := uniform_value(op.operands[count + index])) is None:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect.attributes import integer, keyword, kind_of, text
-from systile_dialect.errors import UnsupportedError
+from systile_dialect.errors import UnsupportedOpError
 from systile_dialect.extent import Extent, Extents, format_extents
 from systile_dialect.lattice_type import is_dynamic
 from systile_dialect.locations import user_line
@@ -152,5 +152,5 @@ class Analysis:
             self._equate(a, b, message, quoted)
 
 
-def unknown(op: ir.Operation, why: str) -> UnsupportedError:
-    return UnsupportedError(f"'{kind_of(op)}' {why}", user_line(op.location))
+def unknown(op: ir.Operation, why: str) -> UnsupportedOpError:
+    return UnsupportedOpError(kind_of(op), why, user_line(op.location))

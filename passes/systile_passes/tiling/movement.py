@@ -116,7 +116,8 @@ def _concatenate(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         operands = [sized(joined, size), sized(part, t.bound(length(part))), *starts]
         total += length(part)
         joined = join("dynamic_update_slice", operands, total, size)
-    return [joined]
+    # The result may give its length in another form than as the sum of the parts.
+    return [joined if total == extents[axis] else cut(t, joined, [0] * len(shape), extents)]
 
 
 @tiling_rule("reverse")

@@ -16,15 +16,10 @@ from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.traversal import body
 from systile_passes.shapes.rules import with_padding
 from systile_passes.tiling.guards import guard_combiner
+from systile_passes.tiling.inits import require_harmless_inits
 from systile_passes.tiling.placing import changed, cut, sizes
 from systile_passes.tiling.sliding import padding_attribute, positions, room, with_static_edges
 from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
-
-
-def _require_harmless_init(block: ir.Block, source: ir.Value, init: ir.Value) -> None:
-    combiner = combiner_of(block, source)
-    if combiner and not combiner.ignores_repeats_of(init):
-        raise Declined("its init may not be neutral, and backends repeat it more for larger sizes")
 
 
 @tiling_rule("reduce")
@@ -34,7 +29,7 @@ def _reduce(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     kept = [size for axis, size in enumerate(shape) if axis not in axes]
     reads_padding = any(shape[axis] != extents[axis] for axis in axes)
     if reads_padding:
-        _require_harmless_init(body(op), operands[0], operands[count])
+        require_harmless_inits(body(op), operands[0], operands[count:])
     inputs = [t.fit(value, shape) for value in operands[:count]]
     combiner = combiner_of(body(op), inputs[0])
     if not reads_padding or (combiner and combiner.neutral is not None):
@@ -88,13 +83,22 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     columns = list(zip(each, extents, shape, result, strict=True))
     each = [_over_storage(window, extent, size) for window, extent, size, _ in columns]
     fills: list[Any] = [uniform_value(init) for init in inits]
-    if any(
+    reads_padding = any(
         n != size and (old != new or overhangs(new, n, out) or not is_static([new.low]))
         for (old, n, size, out), new in zip(columns, each, strict=True)
-    ) or not is_static(window.low for window in each):
-        _require_harmless_init(combine, inputs[0], inits[0])
+    ) or not is_static(window.low for window in each)
+    # XLA skips what lies past the edge. With an unknown body, no fill is sure to do the same.
+    is_guarded = reads_padding and combiner_of(combine, inputs[0]) is None
+    if reads_padding:
+        require_harmless_inits(combine, inputs[0], inits)
         if any(fill is None or fill != fill for fill in fills):
             raise Declined("its windows reach the padding, and its init is not a constant")
+    held = [dtype_of(value) for value in op.results]
+    if is_guarded:
+        inputs.append(t.splat(np.True_, t.fit(inputs[0], shape)))
+        inits.append(builder.constant(np.True_))
+        fills.append(np.False_)
+        held.append(np.dtype(bool))
     axes = range(len(shape))
     moved = [
         with_static_edges(t, x, fill, each, axes) for x, fill in zip(inputs, fills, strict=True)
@@ -104,7 +108,7 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     out = [positions(t, window, size) for window, size in zip(each, shape, strict=True)]
     pooled = builder.create_op(
         "reduce_window",
-        [t.type(result, dtype_of(value), out) for value in op.results],
+        [t.type(result, dtype, out) for dtype in held],
         [*(t.fit(value, shape) for value, _ in moved), *inits],
         1,
         window_dimensions=[window.size for window in each],
@@ -113,6 +117,9 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         window_dilations=[window.dilation for window in each],
         padding=padding_attribute(each),
     )
+    if is_guarded:
+        guard_combiner(pooled, combine)
+        return list(pooled.results)[:-1]
     block = pooled.regions[0].blocks.append(*(argument.type for argument in combine.arguments))
     with ir.InsertionPoint(block):
         builder.create_op("return", [], builder.copy_block(combine, list(block.arguments)))

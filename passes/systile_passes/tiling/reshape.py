@@ -1,7 +1,7 @@
 """Reshapes. Real elements stay a prefix of each axis, so merging two padded axes compacts them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 
@@ -18,18 +18,21 @@ from systile_passes.tiling.tiler import Tiler, tiling_rule
 Group = tuple[list[int], list[int]]
 
 
-def _groups(old: Sequence[Extent], new: Sequence[Extent]) -> list[Group]:
+def reshape_groups(
+    old: Sequence[Extent], new: Sequence[Extent], are_equal: Callable[[Extent, Extent], bool]
+) -> list[Group]:
     """The shortest runs of axes that hold the same elements on both sides, less axes of size 1."""
     left, right = ([axis for axis, e in enumerate(shape) if e != 1] for shape in (old, new))
     if not left or not right:  # One element, though a symbol may stand for its size.
         return []
-    ends = {size: j for j, size in enumerate(accumulate((new[a] for a in right[:-1]), mul), 1)}
-    sizes = enumerate(accumulate((old[a] for a in left[:-1]), mul), 1)
-    cuts = [
-        (0, 0),
-        *((i, ends[size]) for i, size in sizes if size in ends),
-        (len(left), len(right)),
-    ]
+    cuts = [(0, 0)]
+    for i in range(1, len(left)):
+        left_start, right_start = cuts[-1]
+        size = ex.product(old[axis] for axis in left[left_start:i])
+        runs = enumerate(accumulate((new[a] for a in right[right_start:-1]), mul), right_start + 1)
+        if j := next((j for j, other in runs if are_equal(size, other)), None):
+            cuts.append((i, j))
+    cuts.append((len(left), len(right)))
     return [(left[i:k], right[j:m]) for (i, j), (k, m) in pairwise(cuts)]
 
 
@@ -77,12 +80,12 @@ def _reshape(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     value, new = op.operands[0], extents_of(op.result)
     old = extents_of(value)
     # Within a group, storage can be reshaped only if no axis but the first has padding.
-    for left, right in reversed(_groups(old, new)):
+    for left, right in reversed(reshape_groups(old, new, t.ranges.proves_equal)):
         if not is_static([*(old[a] for a in left[1:]), *(new[a] for a in right[1:])]):
             value = _regroup(t, value, left[0], left[-1] + 1, [new[axis] for axis in right])
     old, have = extents_of(value), current_shape(t, value)
     before, after = [1] * len(old), [1] * len(new)
-    for left, right in _groups(old, new):
+    for left, right in reshape_groups(old, new, t.ranges.proves_equal):
         inner = []
         for shape, extents, axes in ((before, old, left), (after, new, right)):
             for axis in axes[1:]:

@@ -12,7 +12,7 @@ from systile_dialect import builder, dtypes
 from systile_dialect.attributes import integer, kind_of
 from systile_dialect.constants import is_constant, uniform_value
 from systile_dialect.dtypes import DType
-from systile_dialect.errors import InputError, UnsupportedError
+from systile_dialect.errors import InputError, UnsupportedOpError
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import (
     LatticeType,
@@ -249,11 +249,11 @@ class Tiler:
                 values = self._apply_rule(op, kind, results, tensors)
                 self.covered.add(number)
             except Declined as reason:
-                message = f"'{kind}' cannot be computed on padded values: {reason}"
+                why = f"cannot be computed on padded values: {reason}"
                 # No one static op could stand for it throughout the bucket.
                 if self.strict or not all(is_static(extents_of(v)) for v in tensors):
-                    raise UnsupportedError(message, user_line(op.location)) from None
-                remark(op, message)
+                    raise UnsupportedOpError(kind, why, user_line(op.location)) from None
+                remark(op, f"'{kind}' {why}")
                 self._leave_logical(op)
         if self._origins and number >= 0 and values and isinstance(values[0], ir.OpResult):
             owner = values[0].owner.operation

@@ -88,12 +88,14 @@ def _reduce_windows(
 
 
 def _reduce_real_elements(
-    node: Node, combine: Body, operands: Sequence[Array], windows: Sequence[Any]
+    node: Node, combine: Body, operands: Sequence[Array], windows: Sequence[Any], is_simple: bool
 ) -> list[Array]:
-    """XLA skips padding and holes. Filling them with the initial value is usually the same."""
+    """XLA skips padding and holes, which for some bodies is unlike filling them with the init."""
     inputs, inits = promoted(node, operands)
     count = len(inputs)
-    if all(a == b for a, b in zip(combine(inits * 2), inits, strict=True)):
+    has_gaps = any(w.low > 0 or w.high > 0 or w.base_dilation > 1 for w in windows)
+    is_repeatable = all(a == b for a, b in zip(combine(inits * 2), inits, strict=True))
+    if not has_gaps or (is_repeatable and is_simple):
         return _reduce_windows(node, combine, inputs, inits, windows)
 
     def skipping(values: list[Array]) -> list[Array]:
@@ -111,7 +113,8 @@ def _reduce_real_elements(
 @evaluator("reduce_window")
 def _reduce_window(node: Node) -> Kernel:
     windows = attributes.windows(node.op, attributes.integers(node.op, "window_dimensions"))
-    return lambda combine, operands: _reduce_real_elements(node, combine, operands, windows)
+    is_simple = simple_combiner(node, 0) is not None
+    return lambda combine, xs: _reduce_real_elements(node, combine, xs, windows, is_simple)
 
 
 @evaluator("@stablehlo.dynamic_reduce_window")
@@ -122,7 +125,7 @@ def _dynamic_reduce_window(node: Node) -> Kernel:
         *operands, sizes, strides, base_dilations, dilations, padding = convention.split(given)[0]
         table = np.column_stack([sizes, strides, padding, base_dilations, dilations])
         windows = [Window(*row) for row in table.tolist()]
-        return _reduce_real_elements(node, combine, operands, windows)
+        return _reduce_real_elements(node, combine, operands, windows, is_simple=False)
 
     return run
 

@@ -1,0 +1,42 @@
+"""Brings tile-lattice IR that an earlier release stored up to today's contracts."""
+
+from jaxlib.mlir import ir
+
+from systile_dialect.attributes import conv_numbers, windows
+from systile_dialect.combiners import zero
+from systile_dialect.contracts.reductions import overhangs
+from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
+from systile_dialect.ops import MaskOp
+from systile_dialect.padding import need
+from systile_dialect.traversal import find_all, functions
+from systile_passes.tile_tensors import VERSION
+from systile_passes.verify_padding import derive_facts
+
+
+def migrate(module: ir.Operation) -> None:
+    """Zeroes the spatial padding that no window of a convolution reaches.
+
+    Release 0.1.0 left it unspecified. No other mask is added, so a faulty module stays faulty.
+    """
+    for function in functions(module) if VERSION in module.attributes else ():
+        convolutions = [op for op in find_all(function, "stablehlo.convolution") if _unreached(op)]
+        facts = derive_facts(function)[0] if convolutions else {}
+        for op in convolutions:
+            source = op.operands[0]
+            for wanted in need(op, 0, zero(dtype_of(source)), _unreached(op), "", any_zero=True):
+                if not any(map(wanted.is_met_by, facts.get(source, ()))):
+                    with op.context, op.location, ir.InsertionPoint(op):
+                        op.operands[0] = MaskOp.build(source, wanted.fill.value, wanted.fill.axes)
+
+
+def _unreached(op: ir.Operation) -> list[int]:
+    """The padded spatial axes of a convolution's input whose padding no real window reaches."""
+    (lhs, rhs), numbers = op.operands, conv_numbers(op)
+    each = windows(op, [rhs.type.shape[tap] for tap in numbers.kernel_spatial_dimensions])
+    spatial = numbers.input_spatial_dimensions, numbers.output_spatial_dimensions
+    return [
+        axis
+        for window, axis, out in zip(each, *spatial, strict=True)
+        if axis in padded_axes(lhs)
+        and not overhangs(window, extents_of(lhs)[axis], extents_of(op.result)[out])
+    ]
