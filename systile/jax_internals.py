@@ -5,13 +5,14 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
 from jax._src import compiler, core, util
+from jax._src.export import shape_poly
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
 
@@ -19,6 +20,7 @@ from systile_dialect.errors import UnsupportedError
 
 _OLDEST = (0, 10, 2)
 _NEWEST_SERIES = (0, 12)
+_HOST_NEEDS = ("ordered_effects", "unordered_effects", "host_callbacks", "mut")
 
 
 def lowered_arguments(lowered: Any) -> tuple[list[Any], set[int]]:
@@ -226,16 +228,56 @@ def put_like(array: Any, like: jax.Array) -> jax.Array:
     return placed
 
 
-def symbolic_size_internals() -> SimpleNamespace:
-    """The class of symbolic sizes, and the modules that `systile.dynamic.symbolic` amends."""
-    from jax._src.export import shape_poly
-    from jax._src.lax import convolution
-    from jax._src.lax.control_flow import loops
-    from jax._src.nn import functions
-    from jax._src.numpy import lax_numpy
+def size_algebra() -> Any:
+    """The module of JAX's symbolic sizes, whose class and functions systile observes."""
+    return shape_poly
 
-    _require(shape_poly, "_geq_decision", "e1", "e2")
-    _require(shape_poly, "_bounds_decision", "prec")
-    _require(shape_poly, "_dim_as_value", "dim")
-    modules = {"algebra": shape_poly, "convolution": convolution, "loops": loops}
-    return SimpleNamespace(size=shape_poly._DimExpr, numpy=lax_numpy, nn=functions, **modules)
+
+def scope_of(size: Any) -> Any:
+    """The scope of a symbolic size; None for anything else. No observer sees this."""
+    return object.__getattribute__(size, "_scope") if type(size) is shape_poly._DimExpr else None
+
+
+def associative_scan_homes() -> list[Any]:
+    """The modules through which users and JAX itself call `associative_scan`."""
+    from jax._src.lax import control_flow
+    from jax._src.lax.control_flow import loops
+
+    return [jax.lax, control_flow, loops]
+
+
+def separate_caches(name: str) -> AbstractContextManager[object]:
+    """A scope whose traces JAX's caches keep apart from all others, as it has an unused axis."""
+    scope: AbstractContextManager[object] = core.extend_axis_env_nd([(name, 1)])
+    return scope
+
+
+def needs_host(lowered: Any) -> bool:
+    """Whether a lowered function calls back into Python, or has any other effect."""
+    facts = lowered._lowering.compile_args
+    return any(facts.get(name) for name in _HOST_NEEDS)
+
+
+def clear_with_jax(cache: Any) -> None:
+    """Has `jax.clear_caches()` call `cache.cache_clear()`, for as long as `cache` lives."""
+    util.register_cache(cache, "systile")
+
+
+def committed_shardings(leaves: Sequence[Any]) -> set[Any]:
+    """The shardings of the arrays that are bound to their devices."""
+    return {leaf.sharding for leaf in leaves if getattr(leaf, "_committed", False)}
+
+
+def lowering_platform(device: Any) -> str:
+    """The name of a device's lowering rules, such as `cuda` for one whose platform is `gpu`."""
+    from jax._src import xla_bridge
+
+    return str(xla_bridge.canonicalize_platform(device.client.platform))
+
+
+def whole_tracebacks() -> AbstractContextManager[object]:
+    """A scope in which JAX leaves its own frames in the traceback of an error."""
+    from jax._src import config
+
+    scope: AbstractContextManager[object] = config.traceback_filtering("off")
+    return scope

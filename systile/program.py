@@ -44,6 +44,8 @@ class Program:
         """What it was tiled for."""
         self.source = source
         """The stage before. Of a tiled program, that is the one that `systile.origin` numbers."""
+        self.meaning: Program | None = None
+        """Of a call's `?` module, the exact trace, which takes the first of its arguments."""
 
     def __repr__(self) -> str:
         inputs, outputs = (

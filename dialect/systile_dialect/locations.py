@@ -15,6 +15,8 @@ from jaxlib.mlir import ir
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3\.\d+[/\\]|^<frozen ")
 _SYSTILE = f"{Path(__file__).parents[2] / 'systile'}{os.sep}"
 _PACKAGE = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
+_OWN = _SYSTILE, f"{Path(__file__).parent}{os.sep}"
+_MACHINERY = {"jax", "jaxlib", "numpy", "opt_einsum", "systile", "systile_dialect"}
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _blaming_libraries = ContextVar("blaming_libraries", default=False)
 
@@ -49,18 +51,17 @@ def is_library(file: str) -> bool:
 
 
 @cache
-def is_machinery(file: str) -> bool:
-    """Whether a file is part of Python, NumPy, JAX or systile: what any model runs on."""
-    if installed := _PACKAGE.match(file):
-        return installed[1] in ("jax", "jaxlib", "numpy", "opt_einsum", "systile")
-    return file.startswith((_SYSTILE, _STANDARD, "<frozen ", _jax_folder()))
+def is_jax(file: str) -> bool:
+    spec = find_spec("jax")
+    return bool(spec and spec.origin and file.startswith(os.path.dirname(spec.origin) + os.sep))
 
 
 @cache
-def _jax_folder() -> str:
-    """Where JAX is, which matters if it runs from a checkout."""
-    spec = find_spec("jax")
-    return os.path.dirname(spec.origin) + os.sep if spec and spec.origin else _SYSTILE
+def is_machinery(file: str) -> bool:
+    """Whether a file is part of Python, NumPy, JAX or systile: what any model runs on."""
+    if installed := _PACKAGE.match(file):
+        return installed[1] in _MACHINERY
+    return is_jax(file) or file.startswith((*_OWN, _STANDARD, "<frozen "))
 
 
 @contextmanager

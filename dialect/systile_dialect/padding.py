@@ -7,10 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from jaxlib.mlir import ir
 
 from systile_dialect.attributes import kind_of
-from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import padded_axes
 from systile_dialect.ops import violation
-from systile_dialect.proofs import is_at_most
 
 
 @dataclass(frozen=True)
@@ -103,14 +101,6 @@ def contract_of(op: ir.Operation) -> Contract:
 def require_unpadded(op: ir.Operation, value: ir.Value, axes: Iterable[int], role: str) -> None:
     if padded := sorted(padded_axes(value).intersection(axes)):
         raise violation(op, "contract", f"cannot have padding along axes {padded} of its {role}")
-
-
-def require_real(op: ir.Operation, read: Sequence[Extent], real: Sequence[Extent]) -> None:
-    """Raises unless `op`, which reads this far along each axis, surely stays within `real`."""
-    for reach, extent in zip(read, real, strict=True):
-        if not is_at_most(op, reach, extent):
-            message = f"reads up to {reach} along an axis of extent {extent}"
-            raise violation(op, "contract", f"{message}, which may turn padding into data")
 
 
 def common(left: Facts, right: Facts) -> Facts:

@@ -73,7 +73,7 @@ class Ranges:
 
     def proves_non_negative(self, extent: Extent) -> bool:
         """Like `is_non_negative`, but it also tries the slower arguments."""
-        if self.is_non_negative(extent):
+        if extent in self._conditions or self.is_non_negative(extent):
             return True
         if isinstance(extent, int):
             return False

@@ -166,6 +166,14 @@ def _layout_fault(lattice: LatticeType) -> str | None:
     return None
 
 
+def _verify_extents(op: ir.Operation) -> None:
+    kind = kind_of(op)
+    for left, right in _PAIRED[kind](op) if kind in _PAIRED else ():
+        if not are_equal(op, left, right):
+            shapes = f"{format_extents(left)} with {format_extents(right)}"
+            raise violation(op, "E1", f"pairs the extents {shapes}")
+
+
 class _FunctionVerifier:
     def __init__(self, function: ir.Operation) -> None:
         self.ranges = ranges_of(function)
@@ -193,11 +201,8 @@ class _FunctionVerifier:
                 self._verify_symbols(op, ExtentOp(op).values)
         elif name.startswith("systile."):
             raise violation(op, "form", f"is not one of {', '.join(sorted(DECLARED))}")
-        elif lattices and (pairs := _PAIRED.get(kind_of(op))):
-            for left, right in pairs(op):
-                if not are_equal(op, left, right):
-                    shapes = f"{format_extents(left)} with {format_extents(right)}"
-                    raise violation(op, "E1", f"pairs the extents {shapes}")
+        elif lattices:
+            _verify_extents(op)
 
     def _verify_symbols(self, op: ir.Operation, extents: Sequence[Extent]) -> None:
         if unknown := sorted(set().union(*map(ex.symbols, extents)) - self.symbols):

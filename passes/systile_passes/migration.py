@@ -8,17 +8,18 @@ from systile_dialect.contracts.reductions import overhangs
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
 from systile_dialect.ops import MaskOp
 from systile_dialect.padding import need
+from systile_dialect.reach import require_reaches
 from systile_dialect.traversal import find_all, functions
 from systile_passes.tile_tensors import VERSION
 from systile_passes.verify_padding import derive_facts
 
 
 def migrate(module: ir.Operation) -> None:
-    """Zeroes the spatial padding that no window of a convolution reaches.
+    """Adds the masks that release 0.1.0 left out: of spatial padding that no window reaches.
 
-    Release 0.1.0 left it unspecified. No other mask is added, so a faulty module stays faulty.
+    No other mask is added, so a faulty module stays faulty.
     """
-    for function in functions(module) if VERSION in module.attributes else ():
+    for function in _stored_functions(module):
         convolutions = [op for op in find_all(function, "stablehlo.convolution") if _unreached(op)]
         facts = derive_facts(function)[0] if convolutions else {}
         for op in convolutions:
@@ -27,6 +28,16 @@ def migrate(module: ir.Operation) -> None:
                 if not any(map(wanted.is_met_by, facts.get(source, ()))):
                     with op.context, op.location, ir.InsertionPoint(op):
                         op.operands[0] = MaskOp.build(source, wanted.fill.value, wanted.fill.axes)
+
+
+def state_requirements(module: ir.Operation) -> None:
+    """Adds the requirements that release 0.1.0 left unsaid: that each slice is in bounds."""
+    for function in _stored_functions(module):
+        require_reaches(function)
+
+
+def _stored_functions(module: ir.Operation) -> list[ir.Operation]:
+    return functions(module) if VERSION in module.attributes else []
 
 
 def _unreached(op: ir.Operation) -> list[int]:

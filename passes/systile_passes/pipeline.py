@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from systile_dialect.target import Target
 from systile_passes.base import Pass
-from systile_passes.extrema import CPU_DROPS_NAN, KeepNanInExtrema
+from systile_passes.cpu_faults import HAS_CPU_FAULTS, AvoidCpuFaults
 from systile_passes.find_sharded_axes import FindShardedAxes
 from systile_passes.fold_relayouts import FoldRelayouts
 from systile_passes.infer_extents import InferExtents
@@ -66,7 +66,7 @@ def lowering_passes(
 
     `tuned` is for a module with no target: it gets the forms that run fastest on its platform.
     """
-    repairs: Passes = [KeepNanInExtrema()] if CPU_DROPS_NAN and "cpu" in platforms else []
+    repairs: Passes = [AvoidCpuFaults()] if HAS_CPU_FAULTS and "cpu" in platforms else []
     if not tuned or tuple(platforms) != ("cpu",):
         return [*repairs, LowerLattice()]
     # Only once it is lowered has a dynamic module shapes that can be cut into strips.

@@ -10,6 +10,7 @@ from systile_dialect import builder
 from systile_dialect.errors import InputError
 from systile_dialect.extent import symbol
 from systile_dialect.locations import user_line
+from systile_dialect.reach import require_reaches
 from systile_dialect.signature import BUCKET, ranges_of, symbols_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
@@ -65,6 +66,8 @@ class TileTensors(Pass):
             tiler = Tiler(function, target, self.strict, self.origins)
             tiler.tile_block(body(function))
             builder.update_function_type(function)
+            if symbols_of(function):
+                require_reaches(function)
             covered += len(tiler.covered & tiler.counted)
             counted += len(tiler.counted)
         marks = {

@@ -14,7 +14,17 @@ from systile_dialect.contracts import contract_of
 from systile_dialect.lattice_type import lattice_of, touches_lattice
 from systile_dialect.ops import MaskOp, violation
 from systile_dialect.padding import Contract, Facts, Need, common
-from systile_dialect.traversal import CONTROL_FLOW, body, functions, producer, terminator, walk
+from systile_dialect.proofs import is_at_most
+from systile_dialect.reach import REACHES
+from systile_dialect.traversal import (
+    CONTROL_FLOW,
+    body,
+    find_all,
+    functions,
+    producer,
+    terminator,
+    walk,
+)
 from systile_passes.base import Pass, remark
 
 
@@ -23,6 +33,7 @@ class VerifyPadding(Pass):
     """Verifies the dialect, derives what each value's padding holds, and rejects any unmet need.
 
     (P1) Each need of an op's contract is met by what is known of its operand.
+    (P2) A slice or a gather takes no more elements along an axis than are real.
 
     With `explain`, a remark says why each mask is there, and why each other need has none.
     """
@@ -34,6 +45,7 @@ class VerifyPadding(Pass):
     def run(self, module: ir.Operation) -> None:
         verifier.verify(module)
         for function in functions(module):
+            _verify_reaches(function)
             for op, need, known in needs_with_facts(function):
                 wanted = f"operand {need.operand} to be padded with {need.fill}: {need.why}"
                 if not any(map(need.is_met_by, known)):
@@ -44,6 +56,14 @@ class VerifyPadding(Pass):
                     verdict = "no mask" if mask is None else "mask"
                     reason = "already gets" if mask is None else "needs"
                     remark(mask or op, f"{verdict}: '{op.name}' {reason} {wanted}")
+
+
+def _verify_reaches(function: ir.Operation) -> None:
+    for op in filter(touches_lattice, find_all(function, *REACHES)):
+        for taken, available in REACHES[op.name](op):
+            if not is_at_most(op, taken, available):
+                message = f"takes {taken} elements along an axis that has {available} real ones"
+                raise violation(op, "P2", message)
 
 
 def _joins(op: ir.Operation) -> Iterator[tuple[ir.Value, list[ir.Value]]]:

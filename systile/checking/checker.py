@@ -51,7 +51,10 @@ def check(
     tiled = _tiled(program, target).for_arguments(*arrays)
     array = SystolicArray.for_target(tiled.target) if tiled.target else SystolicArray()
     runner = Runner(tiled, arrays, array)
-    originals = [Runner(each, arrays, array) for each in _originals(program, tiled)]
+    originals = [
+        Runner(each, arrays[: len(each.signature.inputs)], array)
+        for each in _originals(program, tiled)
+    ]
 
     with np.errstate(all="ignore"):
         static = legs.static_leg(tiled)
@@ -97,11 +100,12 @@ def _tiled(program: Program, target: str | Target | None) -> Program:
 def _originals(given: Program, tiled: Program) -> list[Program]:
     """The program as it was written, if that is known, and as it was prepared for tiling.
 
-    Quantised ops have no one right rounding, so their expansion is taken as the original.
+    A dynamic function is written as its exact trace. Quantised ops have no one right rounding, so
+    their expansion is taken as the original.
     """
     if tiled.source is None:
         return []
-    written = tiled.source.source if given.source else given
+    written = given.meaning or (tiled.source.source if given.source else given)
     if written is None or "!quant." in written.module.operation.get_asm(large_elements_limit=0):
         return [tiled.source]
     return [written, tiled.source]

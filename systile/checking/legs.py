@@ -60,7 +60,9 @@ def original_leg(originals: Sequence[Runner], runner: Runner, results: Sequence[
     expected = written.run()
     if written is not prepared and not same_bits(expected, results):
         as_written, expected = expected, prepared.run()
-        normalised = equivalence(written, as_written, prepared, expected, ("original", "inlined"))
+        is_general = prepared.program.is_dynamic and not written.program.is_dynamic
+        names = ("jax.jit's trace", "the `?` program") if is_general else ("original", "inlined")
+        normalised = equivalence(written, as_written, prepared, expected, names)
         if not normalised:
             return replace(normalised, name="original")
     finding = equivalence(prepared, expected, runner, results, ("original", "tiled"))

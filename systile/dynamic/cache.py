@@ -26,6 +26,10 @@ class BuildCache(Generic[Built]):
                 self._entries.move_to_end(key)
             return self._entries.get(key)
 
+    def values(self) -> list[Built]:
+        with self._using:
+            return list(self._entries.values())
+
     def get(self, key: Hashable, build: Callable[[], Built]) -> Built:
         if (found := self._find(key)) is not None:
             return found

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from systile_dialect.errors import InputError
 
@@ -43,6 +44,15 @@ class Call(NamedTuple):
             return function(*args, **kwargs)
 
         return flat
+
+    def without_arrays(self) -> Call:
+        """The same structure, which keeps no argument alive."""
+        return self._replace(leaves=[None] * len(self.leaves))
+
+    def like(self, avals: Sequence[Any]) -> list[Any]:
+        """The leaves, with zeros in place of each whose shape is not that of its aval."""
+        pairs = zip(self.leaves, avals, strict=True)
+        return [x if np.shape(x) == a.shape else np.zeros(a.shape, a.dtype) for x, a in pairs]
 
     def _numbered(self) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = self.tree.unflatten(range(len(self.leaves)))

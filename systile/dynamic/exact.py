@@ -1,9 +1,10 @@
 """The way out where a bucket would change the answer: compiling for the exact shape."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from jaxlib.mlir import ir
 
 from systile.loading.bytecode import as_bytecode
@@ -11,8 +12,10 @@ from systile.program import Program
 from systile_dialect import builder
 from systile_dialect.context import new_context
 from systile_dialect.errors import InputError, SystileError
-from systile_dialect.lattice_type import is_dynamic, logical_type
-from systile_dialect.traversal import body, main_function
+from systile_dialect.extent import evaluate
+from systile_dialect.lattice_type import dtype_of, is_dynamic, logical_type
+from systile_dialect.ops import ExtentOp
+from systile_dialect.traversal import body, main_function, walk
 
 
 class ExactShapeWarning(UserWarning):
@@ -33,15 +36,19 @@ def specialised(program: Program, arrays: Sequence[Any]) -> Program:
 
     module = program.transformed([])
     main = main_function(module.operation)
-    scalars = program.prepared.signature.scalars
-    with module.context, main.location, ir.InsertionPoint.at_block_begin(body(main)):
-        for index, (argument, array) in enumerate(zip(body(main).arguments, arrays, strict=True)):
-            if index in scalars:
-                argument.replace_all_uses_with(builder.constant(array))
-            elif is_dynamic(argument):
-                loose = builder.create("convert", argument.type, argument)
-                argument.replace_all_uses_except(loose, loose.owner.operation)
-                argument.set_type(logical_type(array.shape, argument.type.element_type))
+    signature = program.prepared.signature
+    scalars, sizes = signature.scalars, signature.bind(arrays)
+    with module.context, main.location:
+        _forget_extents(main, sizes)
+        with ir.InsertionPoint.at_block_begin(body(main)):
+            pairs = zip(body(main).arguments, arrays, strict=True)
+            for index, (argument, array) in enumerate(pairs):
+                if index in scalars:
+                    argument.replace_all_uses_with(builder.constant(array))
+                elif is_dynamic(argument):
+                    loose = builder.create("convert", argument.type, argument)
+                    argument.replace_all_uses_except(loose, loose.owner.operation)
+                    argument.set_type(logical_type(array.shape, argument.type.element_type))
         builder.update_function_type(main)
     try:
         refined = refine_shapes(as_bytecode(module.operation))
@@ -50,3 +57,16 @@ def specialised(program: Program, arrays: Sequence[Any]) -> Program:
         reason = str(error).partition("\n")[0]
         raise InputError(f"the program does not take the shapes {shapes}: {reason}") from None
     return Program(ir.Module.parse(refined, new_context()))
+
+
+def _forget_extents(main: ir.Operation, sizes: Mapping[str, int]) -> None:
+    """Leaves plain StableHLO: bare `?` dimensions, and a constant for each `systile.extent`."""
+    for op in (main, *walk(main)):
+        arguments = (a for region in op.regions for block in region for a in block.arguments)
+        for value in filter(is_dynamic, (*op.results, *arguments)):
+            value.set_type(ir.RankedTensorType.get(value.type.shape, value.type.element_type))
+        if op.name == ExtentOp.NAME:
+            numbers = np.array([evaluate(extent, sizes) for extent in ExtentOp(op).values])
+            with ir.InsertionPoint(op):
+                fixed = builder.constant(numbers.astype(dtype_of(op.result)), op.result.type)
+            builder.replace(op, [fixed])

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from systile.dynamic.cache import BuildCache
 from systile.dynamic.calls import Call
 from systile.dynamic.exact import warn_of_exact_shapes
+from systile.dynamic.explaining import Explanation, as_unsupported, with_remedy
 from systile.dynamic.ladder import Buckets, own_rungs, require_covered
-from systile.dynamic.plans import AsCompiled, Plan, Variant
-from systile.dynamic.sizes import Specs, require_constraints
+from systile.dynamic.plans import Options, Plan
+from systile.dynamic.routing import Route, Router
+from systile.dynamic.served import Served
+from systile.dynamic.sizes import Specs, listed, require_constraints
 from systile.dynamic.survey import Survey
-from systile.dynamic.tracing import trace
-from systile.jax_internals import argument_roles, tracing_state
+from systile.dynamic.traces import Subject
+from systile.jax_internals import (
+    argument_roles,
+    clear_with_jax,
+    committed_shardings,
+    lowering_platform,
+    tracing_state,
+)
 from systile.program import Program
 from systile.runtime import Executable
 from systile_dialect.errors import InputError, UnsupportedError
@@ -27,9 +37,42 @@ from systile_dialect.locations import SourceLine
 from systile_dialect.target import Target
 
 MOST_EXECUTABLES = 128
-_MOST_PLANS = 4096
-_MOST_VARIANTS = 16
+_MOST_SHAPES = 4096
 _PLACEMENT = ("in_shardings", "out_shardings", "device", "backend")
+
+
+class _Caches:
+    """All that a dynamic function keeps between calls."""
+
+    def __init__(self) -> None:
+        self.cache_clear()
+        clear_with_jax(self)
+
+    def cache_clear(self) -> None:
+        building = threading.RLock()  # A trace's MLIR context takes one thread at a time.
+        self.routes = BuildCache[Route](_MOST_SHAPES, building)
+        self.routers = BuildCache[Router](MOST_EXECUTABLES, building)
+        self.executables = BuildCache[Executable | UnsupportedError](MOST_EXECUTABLES, building)
+
+
+class _Shape(NamedTuple):
+    """All that decides the route of a call."""
+
+    state: Any
+    tree: Any
+    static: Any
+    avals: tuple[Any, ...]
+    placements: frozenset[Any]
+    """The shardings of the committed arguments, or else the default device."""
+
+
+def _static(why: str, *, is_fallback: bool = False) -> Route:
+    return Route(None, UnsupportedError(why), is_fallback)
+
+
+_TRANSFORMED = _static("it is under a transformation, or JAX is set to debug it")
+_SYMBOLIC_ROUTE = "It takes the symbolic route: a new shape costs neither a trace nor a compile."
+_EXACT_ROUTE = "It takes the exact route: a new shape costs a trace, but no compile."
 
 
 class DynamicJit:
@@ -61,20 +104,13 @@ class DynamicJit:
         self._target, self._buckets, self._strict = target, buckets, strict
         self._jit_options = jit_options
         self._static_roles = argument_roles(static, "static")
-        self._guards: frozenset[Extent] = frozenset()
         self._warned: set[str] = set()
         self._built = 0
-        self._start_caches()
+        self._caches = _Caches()
 
     def clear_cache(self) -> None:
-        self._start_caches()
+        self._caches.cache_clear()
         self._static.clear_cache()
-
-    def _start_caches(self) -> None:
-        building = threading.RLock()  # A trace's MLIR context takes one thread at a time.
-        self._plans = BuildCache[Plan | UnsupportedError | bool](_MOST_PLANS, building)
-        self._variants = BuildCache[list[Variant]](MOST_EXECUTABLES, building)
-        self._executables = BuildCache[Executable](MOST_EXECUTABLES, building)
 
     @property
     def compiles(self) -> int:
@@ -98,10 +134,10 @@ class DynamicJit:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call.of(args, kwargs, self._static_roles)
-        plan = self._plan_for(call)
-        if not isinstance(plan, Plan):
-            return self._static(*args, **kwargs)
-        return plan.run(self._executable(plan, call), call.leaves)
+        plan, executable = self._prepare(call, self._route_of(call))
+        if plan and executable:
+            return plan.run(executable, call.leaves)
+        return self._static(*args, **kwargs)
 
     def warm_up(
         self, /, *args: Any, up_to: int | Mapping[str, int] | None = None, **kwargs: Any
@@ -112,101 +148,164 @@ class DynamicJit:
         to its size here.
         """
         call = Call.of(args, kwargs, self._static_roles)
-        if not isinstance(self._plan_for(call), Plan):
+        shape, route = self._shape_of(call), self._route_of(call)
+        if route.is_fallback:
+            self._prepare(call, route)
+        if shape is None or route.is_fallback:
             self._static.lower(*args, **kwargs).compile()
             return
-        avals = list(map(_abstract, call.leaves))
-        extents, sizes = self._specs(call).solve(avals)
+        extents, sizes = self._specs(call).solve(shape.avals)
         survey = Survey(sizes, own_rungs(self._buckets, sorted(sizes)), self._constraints, up_to)
-        for each in survey.samples(lambda: self._guards):
-            shapes = (tuple(evaluate(extent, each) for extent in shape) for shape in extents)
-            resized = tuple(a.update(shape=s) for a, s in zip(avals, shapes, strict=True))
+        for each in survey.samples(self._classes):
+            shapes = (tuple(evaluate(extent, each) for extent in dims) for dims in extents)
+            avals = tuple(a.update(shape=s) for a, s in zip(shape.avals, shapes, strict=True))
             try:
-                plan = self._plan(call, resized, tracing_state())
+                route = self._route(call, shape._replace(avals=avals))
             except Exception:  # The function does not take these sizes, and no call will give them.
                 continue
-            if isinstance(plan, Plan):
-                self._executable(plan, call)
+            if route.plan:
+                self._executable(route.plan, call)
+            elif not route.is_fallback:
+                call.flat_function(self._static.lower)(*call.like(avals)).compile()
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Says how this call is served, and why. It traces the function, but compiles nothing."""
+        call = Call.of(args, kwargs, self._static_roles)
+        plan, reason, _ = self._route_of(call)
+        lines = ["This call is compiled for its exact shape."]
+        if plan:
+            _, sizes = self._specs(call).solve(list(map(_abstract, call.leaves)))
+            bucket = listed({name: plan.bucket.get(name, size) for name, size in sizes.items()})
+            lines = [f"This call, with {listed(sizes)}, runs in the bucket {bucket}."]
+            lines.append(_EXACT_ROUTE if reason else _SYMBOLIC_ROUTE)
+        if reason:
+            lines.append(f"Why: {self._located(reason)}")
+        return Explanation("\n".join(lines))
 
     def program_for(self, *args: Any) -> Program | None:
         """The `?` module that serves this call, unless it is compiled for its exact shape."""
-        plan = self._plan_for(Call.of(args, {}, self._static_roles))
-        return AsCompiled(plan.variant) if isinstance(plan, Plan) else None
+        call = Call.of(args, {}, self._static_roles)
+        route, shape = self._route_of(call), self._shape_of(call)
+        if route.is_fallback:
+            self._fall_back(route.reason)
+        if not (route.plan and shape):
+            return None
+        router, sizes = self._router(call, shape)
+        return Served(route.plan, router.subject.trace(sizes).program)
 
-    def _plan_for(self, call: Call) -> Plan | UnsupportedError | bool:
-        state = tracing_state()
-        if state is None:
-            return False
+    # From a call to its route
+
+    def _shape_of(self, call: Call) -> _Shape | None:
+        """None for a call that only the static `jit` can take, or can say what is wrong with."""
+        if (state := tracing_state()) is None:
+            return None
         try:
             avals = tuple(map(_abstract, call.leaves))
             hash(call.static)
         except TypeError:
-            return False  # The static jit says which argument it cannot take.
-        plan = self._plan(call, avals, state)
-        if isinstance(plan, UnsupportedError):
-            self._fall_back(plan)
-        return plan
+            return None
+        placements = committed_shardings(call.leaves) or {jax.config.jax_default_device}
+        return _Shape(state, call.tree, call.static, avals, frozenset(placements))
 
-    def _plan(self, call: Call, avals: Sequence[Any], state: Any) -> Plan | UnsupportedError | bool:
-        key = state, call.tree, call.static, avals
-        return self._plans.get(key, lambda: self._new_plan(call, avals, state))
+    def _route_of(self, call: Call) -> Route:
+        shape = self._shape_of(call)
+        return _TRANSFORMED if shape is None else self._route(call, shape)
 
-    def _fall_back(self, reason: UnsupportedError) -> None:
-        code = getattr(self._function, "__code__", None)
-        where = reason.where or (code and SourceLine(code.co_filename, code.co_firstlineno, 1))
-        reason = UnsupportedError(reason.message, where)
-        if self._strict:
-            raise reason
-        if (place := str(where)) not in self._warned:
-            self._warned.add(place)
-            warn_of_exact_shapes(reason, stacklevel=5)
+    def _route(self, call: Call, shape: _Shape) -> Route:
+        return self._caches.routes.get(shape, lambda: self._new_route(call, shape))
+
+    def _new_route(self, call: Call, shape: _Shape) -> Route:
+        if any(jax.export.is_symbolic_dim(size) for aval in shape.avals for size in aval.shape):
+            return _TRANSFORMED
+        _, sizes = self._specs(call).solve(shape.avals)
+        require_covered(own_rungs(self._buckets, sorted(sizes)), sizes)
+        require_constraints(self._constraints, sizes)
+        if not any(sizes.values()):
+            return _static("it has no dynamic axis that is not empty")
+        if not all(isinstance(aval, jax.core.ShapedArray) for aval in shape.avals):
+            why = "buckets serve arrays, but this call has a mutable reference"
+            return _static(why, is_fallback=True)
+        is_placed = any(self._jit_options.get(name) is not None for name in _PLACEMENT)
+        if is_placed or len(_devices(shape.placements)) > 1:
+            why = "buckets serve one device, but this call has a placement or sharding"
+            return _static(why, is_fallback=True)
+        router, sizes = self._router(call, shape)
+        return router.route(sizes)
 
     def _specs(self, call: Call) -> Specs:
-        return Specs(call.specs(self._dynamic), self._constraints, call.name)
+        return Specs(call.specs(self._dynamic), self._constraints, call.without_arrays().name)
 
-    def _new_plan(
-        self, call: Call, avals: Sequence[Any], state: Any
-    ) -> Plan | UnsupportedError | bool:
-        if any(jax.export.is_symbolic_dim(size) for aval in avals for size in aval.shape):
-            return False
+    def _router(self, call: Call, shape: _Shape) -> tuple[Router, dict[str, int]]:
+        """The router of all calls like this one, and the sizes that tell this one apart."""
         specs = self._specs(call)
-        extents, sizes = specs.solve(avals)
-        own = own_rungs(self._buckets, sorted(sizes))
-        require_covered(own, sizes)
-        require_constraints(self._constraints, sizes)
+        extents, sizes = specs.solve(shape.avals)
+        options = Options(self._target, self._strict, own_rungs(self._buckets, sorted(sizes)))
         if zeros := {name: 0 for name, size in sizes.items() if not size}:
             specs = specs.fixing(zeros)  # JAX's symbols start at 1.
-            extents, sizes = specs.solve(avals)
-        if not sizes:
-            return False
-        if not all(isinstance(aval, jax.core.ShapedArray) for aval in avals):
-            return UnsupportedError("buckets serve arrays, but this call has a mutable reference")
-        spread = any(len(x.devices()) > 1 for x in call.leaves if isinstance(x, jax.Array))
-        if spread or any(self._jit_options.get(name) is not None for name in _PLACEMENT):
-            return UnsupportedError(
-                "buckets serve one device, but this call has a placement or sharding"
-            )
-        types = tuple((e, a.dtype, a.weak_type) for e, a in zip(extents, avals, strict=True))
-        variants = self._variants.get((state, call.tree, call.static, types), list)
-        variant = next((each for each in variants if each.serves(sizes)), None)
-        if variant is None:
-            if len(variants) == _MOST_VARIANTS:
-                return UnsupportedError("the function takes another path for too many sizes")
-            traced = trace(call.flat_function(self._function), avals, specs, sizes)
-            self._guards |= set(traced.guards)
-            variants.append(variant := Variant(traced, self._target, self._strict, own))
-        return variant.plan(sizes)
+            extents, sizes = specs.solve(shape.avals)
 
-    def _executable(self, plan: Plan, call: Call) -> Executable:
-        def build() -> Executable:
+        def build() -> Router:
+            function, jitted = map(call.flat_function, (self._function, self._static))
+            platform = _platform(shape.placements)
+            return Router(Subject(function, jitted, shape.avals, extents, specs, platform), options)
+
+        types = tuple((e, a.dtype, a.weak_type) for e, a in zip(extents, shape.avals, strict=True))
+        return self._caches.routers.get(shape._replace(avals=types), build), sizes
+
+    def _classes(self) -> set[Extent]:
+        return {each for router in self._caches.routers.values() for each in router.classes}
+
+    # From a route to its executable
+
+    def _prepare(self, call: Call, route: Route) -> tuple[Plan | None, Executable | None]:
+        """The route's plan and executable, or else none, with a warning if one is due."""
+        if route.plan:
+            built = self._executable(route.plan, call)
+            if isinstance(built, Executable):
+                return route.plan, built
+            self._fall_back(built)
+        elif route.is_fallback:
+            self._fall_back(route.reason)
+        return None, None
+
+    def _executable(self, plan: Plan, call: Call) -> Executable | UnsupportedError:
+        def build() -> Executable | UnsupportedError:
             donated = call.leaves_of(argument_roles(self._static, "donate"))
-            executable = plan.compile(
-                call.leaves, donated, self._jit_options.get("compiler_options")
-            )
+            options = self._jit_options.get("compiler_options")
+            try:
+                executable = plan.compile(call.leaves, donated, options)
+            except Exception as error:
+                return as_unsupported(error)
             self._built += 1
             return executable
 
-        return self._executables.get(plan.key, build)
+        return self._caches.executables.get(plan.key, build)
+
+    def _located(self, reason: UnsupportedError) -> UnsupportedError:
+        """The reason with its remedy, and with the function's own line if it has no other."""
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        where = reason.where or (code and SourceLine(code.co_filename, code.co_firstlineno, 1))
+        return UnsupportedError(with_remedy(reason), where)
+
+    def _fall_back(self, reason: UnsupportedError | None) -> None:
+        assert reason
+        reason = self._located(reason)
+        if self._strict:
+            raise reason
+        if (place := str(reason.where)) not in self._warned:
+            self._warned.add(place)
+            warn_of_exact_shapes(reason, stacklevel=5)
+
+
+def _devices(placements: frozenset[Any]) -> set[Any]:
+    return {device for each in placements for device in getattr(each, "device_set", ())}
+
+
+def _platform(placements: frozenset[Any]) -> str:
+    """The platform that JAX would lower the call for."""
+    place = next(iter(_devices(placements) or placements))
+    device = place if isinstance(place, jax.Device) else jax.local_devices(backend=place)[0]
+    return lowering_platform(device)
 
 
 def _abstract(leaf: Any) -> Any:

@@ -1,6 +1,6 @@
 """Which bucket serves which sizes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -79,8 +79,11 @@ def _work(op: ir.Operation) -> Extent:
 class Ladder:
     """The buckets of one prepared function. The same sizes always get the same bucket."""
 
-    def __init__(self, function: ir.Operation, buckets: Buckets | None) -> None:
-        self.symbols = symbols_of(function)
+    def __init__(
+        self, function: ir.Operation, buckets: Buckets | None, derived: Collection[str] = ()
+    ) -> None:
+        """The symbols in `derived` get no rungs."""
+        self.symbols = [name for name in symbols_of(function) if name not in derived]
         self._own = own_rungs(buckets, self.symbols)
         ranges = ranges_of(function)
         self.limits = {name: ranges.of(ex.symbol(name)) for name in self.symbols}
@@ -91,7 +94,12 @@ class Ladder:
     def _rung(self, name: str, size: int) -> int:
         return int(min(rung_for(self._own, name, size), max(self.limits[name][1], 1)))
 
-    def bucket(self, sizes: Mapping[str, int]) -> dict[str, int]:
+    def bucket(
+        self,
+        sizes: Mapping[str, int],
+        widened: Callable[[Mapping[str, int]], Mapping[str, int]] = dict,
+    ) -> dict[str, int]:
+        """`widened` adds the room of the derived symbols to a bucket."""
         require_covered(self._own, sizes)
         bucket = {name: self._rung(name, sizes[name]) for name in self.symbols}
         # Small buckets merge for as long as a call stays cheap. Each further axis would multiply
@@ -100,7 +108,7 @@ class Ladder:
             allowed = self._cheap // 16 if place else self._cheap
             while name not in self._own and bucket[name] < min(_LANES, self.limits[name][1]):
                 larger = bucket | {name: self._rung(name, bucket[name] + 1)}
-                if ex.evaluate(self._work, larger) > allowed:
+                if ex.evaluate(self._work, widened(larger)) > allowed:
                     break
                 bucket = larger
         return bucket

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 
 import jax
 
-from systile.dynamic.guards import as_extent
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.signature import solve
 
 
-def _listed(sizes: Mapping[str, int]) -> str:
+def as_extent(size: Any) -> Extent:
+    """An integer, or one of JAX's symbolic sizes, as an extent."""
+    return ex.parse_extents(f"[{size}]")[0]
+
+
+def listed(sizes: Mapping[str, int]) -> str:
     return " and ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
@@ -36,7 +40,7 @@ def _solve(
         if solved != shape or min(sizes.values()) < 0:
             raise InputError(
                 f"{name(index)} has the shape {list(shape)}, which does not fit its dynamic spec "
-                f"{ex.format_extents(wanted)}{(sizes and ' with ' + _listed(sizes)) or ''}"
+                f"{ex.format_extents(wanted)}{(sizes and ' with ' + listed(sizes)) or ''}"
             )
     return sizes
 
@@ -54,7 +58,7 @@ def require_constraints(constraints: Sequence[str], sizes: Mapping[str, int]) ->
             raise InputError(f"the constraint {constraint} names {unknown[0]}, but no spec does")
         if any(ex.evaluate(each, sizes) < 0 for each in conditions(constraint)):
             raise InputError(
-                f"the call has {_listed(sizes)}, which breaks the constraint {constraint}"
+                f"the call has {listed(sizes)}, which breaks the constraint {constraint}"
             )
 
 

@@ -14,7 +14,7 @@ from systile.program import Program
 from systile_dialect.errors import InputError
 from systile_dialect.traversal import function_name, functions, operations
 from systile_dialect.verifier import verify
-from systile_passes.migration import migrate
+from systile_passes.migration import migrate, state_requirements
 from systile_passes.tile_tensors import FORMAT_VERSION, VERSION
 
 
@@ -33,6 +33,7 @@ def as_entry_program(module: ir.Module, name: str, entry: str | None = None) -> 
     detach_from_host(root)
     if any(each.uses_dialect for each in surveys.values()):
         verify(root)
+        state_requirements(root)
         migrate(root)
         return Program(module)
     return Program(refined(module))

@@ -48,7 +48,7 @@ def capture(function: Callable[..., Any], *args: Any, platform: str | None = Non
     platforms = (platform,) if platform else None
     with untouched():
         if any(jax.export.is_symbolic_dim(size) for leaf in leaves for size in np.shape(leaf)):
-            from systile.dynamic.tracing import export_guarded
+            from systile.dynamic.symbolic.tracing import export_guarded
 
             program = export_guarded(jitted, traced, platforms)
         else:
@@ -94,7 +94,8 @@ def as_program(
     # A function with dynamic axes has its own program, traced for this machine.
     own = getattr(type(source), "program_for", None) if platform is None else None
     program = (own and own(source, *args)) or capture(source, *args, platform=platform)
-    leaves = map(stored_form, jax.tree.leaves(_traced_part(source, args)))
+    leaves = [*map(stored_form, jax.tree.leaves(_traced_part(source, args)))]
+    leaves += getattr(program, "inputs", ())
     specs = program.signature.inputs
     return program, [_as_traced(x, spec.dtype) for x, spec in zip(leaves, specs, strict=True)]
 

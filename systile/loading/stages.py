@@ -12,14 +12,18 @@ from jaxlib.mlir import ir
 from systile.loading.bytecode import as_bytecode, parse_bytecode, parse_trusted
 from systile.loading.effects import detach_from_host
 from systile_dialect import builder, dtypes
+from systile_dialect.attributes import kind_of
 from systile_dialect.context import new_context
 from systile_dialect.errors import InputError, UnsupportedError
-from systile_dialect.extent import format_extents, parse_extents
-from systile_dialect.traversal import body, main_function
+from systile_dialect.extent import format_extents, parse_extents, symbol
+from systile_dialect.ops import ExtentOp
+from systile_dialect.traversal import body, find_all, functions, main_function, terminator
 from systile_passes.normalise import SHAPE
 
 if TYPE_CHECKING:
     import jax
+
+_GLOBAL = "jax.global_constant"
 
 
 def from_lowered(lowered: jax.stages.Lowered) -> ir.Module:
@@ -29,9 +33,38 @@ def from_lowered(lowered: jax.stages.Lowered) -> ir.Module:
 
     theirs: Any = lowered.compiler_ir("stablehlo")
     module = parse_trusted(as_bytecode(theirs.operation), new_context())
+    _name_sizes(main_function(module.operation))
+    _tidy_dynamic_windows(module.operation)
     constants, kept = lowered_arguments(lowered)
     _restore_arguments(module, constants, jax.tree.leaves(lowered.args_info), kept)
     return module
+
+
+def _name_sizes(main: ir.Operation) -> None:
+    """With symbolic shapes, `main` takes each symbol first. Ours reads it from its arguments."""
+    block, marks = body(main), builder.argument_attributes(main)
+    names = [mark[_GLOBAL].value for mark in marks if _GLOBAL in mark]
+    names = [name for name in names if name and not name.startswith("_")]
+    with main.context, main.location, ir.InsertionPoint.at_block_begin(block):
+        for name in names:
+            size = block.arguments[0]
+            size.replace_all_uses_with(ExtentOp.build((symbol(name),), size.type))
+            block.erase_argument(0)
+        builder.set_argument_attributes(main, marks[len(names) :])
+
+
+def _tidy_dynamic_windows(module: ir.Operation) -> None:
+    """Does what `jax.export` would, without which XLA cannot give these ops a static shape."""
+    for op in find_all(module, "stablehlo.custom_call"):
+        if kind_of(op).startswith("@stablehlo.dynamic_"):
+            for name in list(op.attributes):
+                if str(op.attributes[name]) in ("[]", "false"):
+                    del op.attributes[name]
+    for end in (terminator(body(function)) for function in functions(module)):
+        if end.name == "stablehlo.return":
+            with end.context, end.location, ir.InsertionPoint(end):
+                builder.create_op("func.return", [], list(end.operands))
+            end.erase()
 
 
 def from_exported(exported: jax.export.Exported) -> ir.Module:

@@ -16,7 +16,6 @@ from systile_dialect.padding import (
     Contract,
     need,
     padding_rule,
-    require_real,
     require_unpadded,
 )
 from systile_dialect.proofs import are_equal
@@ -24,7 +23,6 @@ from systile_dialect.proofs import are_equal
 
 @padding_rule("stablehlo.dynamic_slice")
 def _dynamic_slice(op: ir.Operation) -> Contract:
-    require_real(op, extents_of(op.result), extents_of(op.operands[0]))
     return NOTHING
 
 
@@ -32,9 +30,6 @@ def _dynamic_slice(op: ir.Operation) -> Contract:
 def _dynamic_update_slice(op: ir.Operation) -> Contract:
     old, update, new = map(extents_of, (op.operands[0], op.operands[1], op.result))
     appended = [a for a in range(len(new)) if are_equal(op, [old[a] + update[a]], [new[a]])]
-    require_real(
-        op, new, [old[a] + update[a] if a in appended else old[a] for a in range(len(new))]
-    )
     # The update's padding lands on padding only if the update spans the axis, or is appended.
     inside = [
         axis
@@ -47,11 +42,7 @@ def _dynamic_update_slice(op: ir.Operation) -> Contract:
 
 @padding_rule("stablehlo.gather")
 def _gather(op: ir.Operation) -> Contract:
-    numbers, source, result = gather_numbers(op), extents_of(op.operands[0]), extents_of(op.result)
-    require_unpadded(op, op.operands[1], [numbers.index_vector_dim], "indices")
-    single = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    windowed = [extent for axis, extent in enumerate(source) if axis not in single]
-    require_real(op, [result[axis] for axis in numbers.offset_dims], windowed)
+    require_unpadded(op, op.operands[1], [gather_numbers(op).index_vector_dim], "indices")
     return NOTHING
 
 

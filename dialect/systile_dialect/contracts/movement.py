@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from jaxlib.mlir import ir
 
-from systile_dialect import extent as ex
 from systile_dialect.attributes import integer, integers
 from systile_dialect.constants import uniform_value
-from systile_dialect.extent import Extent, format_extents
+from systile_dialect.extent import Extent
 from systile_dialect.families import BATCHED
 from systile_dialect.lattice_type import extents_of, padded_axes
 from systile_dialect.ops import violation
@@ -18,10 +17,9 @@ from systile_dialect.padding import (
     Fill,
     need,
     padding_rule,
-    require_real,
     require_unpadded,
 )
-from systile_dialect.proofs import are_equal, is_at_most
+from systile_dialect.proofs import are_equal
 from systile_dialect.ranges import Ranges
 
 
@@ -69,16 +67,6 @@ def _reshape(op: ir.Operation) -> Contract:
 def _slice(op: ir.Operation) -> Contract:
     old, new = extents_of(op.operands[0]), extents_of(op.result)
     starts, strides = integers(op, "start_indices"), integers(op, "strides")
-    for axis, (start, stride) in enumerate(zip(starts, strides, strict=True)):
-        beyond = start + (new[axis] - 1) * stride + 1 - old[axis]
-        if isinstance(beyond, int) and beyond > 0 and new[axis] != 0:
-            message = f"reads {beyond} elements past the extents {format_extents(old)}"
-            raise violation(op, "contract", f"{message} along axis {axis}")
-        if not isinstance(beyond, int):
-            # Counted in elements of the result, as an empty one reads nothing from any start.
-            available = ex.maximum((old[axis] - start + stride - 1) // stride, 0)
-            if not is_at_most(op, beyond, 0):
-                require_real(op, [new[axis]], [available])
     whole = {a for a in range(len(old)) if (starts[a], strides[a], new[a]) == (0, 1, old[a])}
     kept = whole & padded_axes(op.result)
     return Contract(leaves=lambda facts: (fact.along(fact.axes & kept) for fact in facts[0]))

@@ -209,6 +209,10 @@ class Known:
             self._arrays[value] = self._evaluate(value.owner) if self.is_fixed(value) else None
         return self._arrays[value]
 
+    def assume(self, value: ir.Value, array: Array) -> None:
+        """Takes the elements of a value that the caller has worked out."""
+        self._is_fixed[value], self._arrays[value] = True, array
+
     def forget(self, erased: Iterable[ir.Value]) -> None:
         """A new value may take the address of one that was erased."""
         for value in erased:

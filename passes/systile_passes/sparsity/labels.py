@@ -34,7 +34,7 @@ def may_have_dead_tiles(array: Array, tile: int) -> bool:
         return True
     # A tile may be cut over several short axes, so only the long ones are sampled.
     steps = (tile if n > tile and not is_short else 1 for n in array.shape)
-    sample = array[tuple(slice(None, None, step) for step in steps)].astype(np.float32)
+    sample = array[tuple(slice(None, None, step) for step in steps)].astype(np.float64)
     return bool(((sample == 0) | (sample < MASKED)).any() and (sample.any() or not is_short))
 
 

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from systile.interpreter.calls import Shapes, called_computation
 from systile.interpreter.casts import cast
@@ -16,9 +17,11 @@ from systile.interpreter.ops.scatter import update_rows
 from systile.interpreter.ops.slicing import pad
 from systile_dialect import attributes
 from systile_dialect.attributes import Window
+from systile_dialect.combiners import combiner_of
 from systile_dialect.dtypes import Array
 from systile_dialect.extent import evaluate
 from systile_dialect.ranges import Ranges
+from systile_dialect.traversal import body, enclosing_function
 
 _FOLDED_IN_ORDER = 128
 """Windows of more elements, such as those of a cumulative sum, are built up by doubling."""
@@ -120,12 +123,15 @@ def _reduce_window(node: Node) -> Kernel:
 @evaluator("@stablehlo.dynamic_reduce_window")
 def _dynamic_reduce_window(node: Node) -> Kernel:
     combine, convention = called_computation(node), Shapes(node)
+    (callee,) = node.op.attributes["called_computations"]
+    function = ir.SymbolTable(enclosing_function(node.op).parent)[callee.value]
+    is_simple = combiner_of(body(function), node.op.operands[0]) is not None
 
     def run(*given: Array) -> list[Array]:
         *operands, sizes, strides, base_dilations, dilations, padding = convention.split(given)[0]
         table = np.column_stack([sizes, strides, padding, base_dilations, dilations])
         windows = [Window(*row) for row in table.tolist()]
-        return _reduce_real_elements(node, combine, operands, windows, is_simple=False)
+        return _reduce_real_elements(node, combine, operands, windows, is_simple)
 
     return run
 

@@ -1,4 +1,4 @@
-// RUN: systile-opt %s --systile-tile --systile-keep-nan-in-extrema | filecheck %s
+// RUN: systile-opt %s --systile-tile --systile-avoid-cpu-faults | filecheck %s
 
 // 3300 real elements, but padding makes it 5120.
 // CHECK-LABEL: func.func @made_large
@@ -16,4 +16,13 @@ func.func @stays_small(%x: tensor<3x100xf32>, %init: tensor<f32>) -> tensor<3xf3
   %m = stablehlo.reduce(%x init: %init) applies stablehlo.maximum across dimensions = [1]
       : (tensor<3x100xf32>, tensor<f32>) -> tensor<3xf32>
   return %m : tensor<3xf32>
+}
+
+// CHECK-LABEL: func.func @divisor
+// CHECK:         %[[ONES:.*]] = "systile.mask"({{.*}}fill = 1 : i32
+// CHECK:         stablehlo.remainder %{{.*}}, %[[ONES]]
+func.func @divisor(%x: tensor<3xi32>) -> tensor<3xi32> {
+  %c = stablehlo.constant dense<[2, 3, 5]> : tensor<3xi32>
+  %r = stablehlo.remainder %x, %c : tensor<3xi32>
+  return %r : tensor<3xi32>
 }

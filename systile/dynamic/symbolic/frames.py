@@ -1,0 +1,145 @@
+"""Watches the model's own Python code for what a symbolic size cannot observe by itself.
+
+`type(n)` calls no method of `n`, and neither does `except TypeError`. Both can send a symbolic
+trace down a path that an integer would not take.
+"""
+
+from __future__ import annotations
+
+import dis
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import takewhile
+from traceback import walk_tb
+from types import CodeType, FrameType
+from typing import Any
+
+from systile.dynamic.patching import WRAPPER_CODE
+from systile.dynamic.symbolic.recorder import Recorder, recorder_of
+from systile.jax_internals import whole_tracebacks
+from systile_dialect.errors import UnsupportedError
+from systile_dialect.locations import SourceLine, is_jax, is_machinery
+
+_SIZE_ATTRIBUTES = frozenset({"shape", "size", "nbytes"})
+_JAX_FUNCTIONS = re.compile(r"jax._src.(numpy|lax|nn|scipy|random|image|ops)")
+# Python's protocols raise these as a matter of course.
+_ROUTINE = AttributeError, KeyError, StopIteration, GeneratorExit, ImportError
+
+
+def _callers() -> Iterator[FrameType]:
+    """The stack from the inside out, less the methods that `dataclass` generates."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if code.co_filename != "<string>" or code.co_name not in ("__eq__", "__hash__", "__repr__"):
+            yield frame
+        frame = frame.f_back
+
+
+def asker(through: tuple[str, ...] = ()) -> FrameType:
+    """The innermost frame that is JAX's or the model's.
+
+    Python, NumPy and the functions named in `through` only act for their caller.
+    """
+    frames = ((f, f.f_code.co_filename) for f in _callers() if f.f_code.co_name not in through)
+    return next(frame for frame, file in frames if is_jax(file) or not is_machinery(file))
+
+
+def is_nested(outer: FrameType) -> bool:
+    """Whether, since `outer`, one observer has led to another."""
+    inner = takewhile(lambda frame: frame is not outer, _callers())
+    return sum(frame.f_code is WRAPPER_CODE for frame in inner) > 1
+
+
+def is_model(frame: FrameType) -> bool:
+    """Whether a frame is the user's or a library's, and so may know nothing of symbolic sizes."""
+    return not is_machinery(frame.f_code.co_filename)
+
+
+def refuse(recorder: Recorder, why: str) -> None:
+    """Notes that this trace cannot serve, with the model's line that is running."""
+    if recorder.refusal is None:
+        frame = next(filter(is_model, _callers()), None)
+        where = frame and SourceLine(frame.f_code.co_filename, frame.f_lineno, 1)
+        recorder.refusal = UnsupportedError(why, where)
+
+
+@lru_cache(maxsize=4096)
+def _lines_asking_types(code: CodeType) -> dict[int, set[str]]:
+    """Each line that names the builtin `type`, with all the names on it."""
+    names: dict[int, set[str]] = defaultdict(set)
+    asking = set()
+    for step in dis.get_instructions(code):
+        line = (step.positions and step.positions.lineno) or 0
+        names[line].update([step.argval] if isinstance(step.argval, str) else [])
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval == "type":
+            asking.add(line)
+    return {line: names[line] for line in asking}
+
+
+def _holds_size(value: Any, depth: int = 2) -> bool:
+    if type(value) is dict:
+        value = list(value.values())
+    if depth and issubclass(type(value), tuple | list):
+        return any(_holds_size(item, depth - 1) for item in value)
+    return recorder_of(value) is not None
+
+
+def _may_ask_type_of_size(frame: FrameType) -> bool:
+    names = _lines_asking_types(frame.f_code).get(frame.f_lineno)
+    if names is None:
+        return False
+    return bool(names & _SIZE_ATTRIBUTES) or any(map(_holds_size, frame.f_locals.values()))
+
+
+def _may_come_from_size(error: BaseException, size_class: type) -> bool:
+    if any(size_class.__name__ in each for each in error.args if type(each) is str):
+        return True
+    if isinstance(error, _ROUTINE):
+        return False
+    return any(is_jax(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__))
+
+
+def _describe(error: BaseException, size_class: type) -> str:
+    text = " ".join(each for each in error.args if type(each) is str)
+    codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
+    # JAX's functions are in these folders, and the machinery that calls them is not.
+    named = (code.co_name for code in codes if _JAX_FUNCTIONS.search(code.co_filename))
+    named = (name for name in named if name not in ("meth", "op", "wrapper", "wrapped"))
+    within = next((f", in JAX's {name.lstrip('_')}" for name in named), "")
+    if size_class.__name__ in text or "requires a constant" in text:
+        return f"a size is needed as a Python number{within}"
+    return f"a symbolic size causes a {type(error).__name__}{within}"
+
+
+@contextmanager
+def watching(recorder: Recorder, size_class: type) -> Iterator[None]:
+    """Refuses the trace if the model asks the type of a size, or meets an error that one caused."""
+
+    def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception" and _may_come_from_size(argument[1], size_class):
+            recorder.error = recorder.error or UnsupportedError(
+                _describe(argument[1], size_class),
+                SourceLine(frame.f_code.co_filename, frame.f_lineno, 1),
+            )
+        elif event == "line" and _may_ask_type_of_size(frame):
+            refuse(recorder, "the type of a size may be asked for")
+        return on_event
+
+    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        if is_machinery(frame.f_code.co_filename):
+            return None
+        frame.f_trace_lines = "type" in frame.f_code.co_names
+        return on_event
+
+    outer = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        with whole_tracebacks():
+            yield
+    finally:
+        sys.settrace(outer)

@@ -1,0 +1,231 @@
+"""Rewrites one static op into its form for `?` shapes, once its values have their extents.
+
+    %y = stablehlo.slice %x [3:19] : tensor<16xf32>
+
+becomes, if 3 is `k0` and 19 is `n`,
+
+    %y = stablehlo.real_dynamic_slice %x, [k0], [n], [1] : tensor<?xf32, #systile.extents<[n - k0]>>
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
+from systile_dialect import builder
+from systile_dialect import extent as ex
+from systile_dialect.attributes import gather_numbers, integer, integers
+from systile_dialect.extent import Extent, Extents
+from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
+from systile_dialect.ops import ExtentOp
+from systile_dialect.traversal import body, operations
+from systile_passes.tiling.reshape import reshape_groups
+
+Offsets = Mapping[str, Extents]
+"""The extents of the attributes that `listing.offsets_of` reads."""
+
+_INDEX = np.dtype(np.int32)
+
+
+class Loosener:
+    """Rewrites the ops of one function, and gathers what their extents must satisfy."""
+
+    def __init__(self, function: ir.Operation, samples: Sequence[Mapping[str, int]]) -> None:
+        self.function, self._samples = function, samples
+        self.conditions: dict[Extent, None] = {}
+        """Equalities, each as two extents that are not negative. The verifier's proofs use them."""
+        self._tensors: dict[tuple[Extents, tuple[int, ...]], ir.Value] = {}
+
+    def loosen(self, op: ir.Operation, offsets: Offsets) -> None:
+        shapes = map(extents_of, (*op.operands, *op.results))
+        if op.name in _RULES and not all(map(is_static, (*shapes, *offsets.values()))):
+            with ir.InsertionPoint(op), op.location:
+                if (values := _RULES[op.name](self, op, offsets)) is not None:
+                    builder.replace(op, values)
+
+    def tensor(self, extents: Iterable[Extent], *shape: int) -> ir.Value:
+        """These extents as an operand; a vector, unless a shape is given."""
+        values = tuple(extents)
+        return self._tensor(values, shape or (len(values),))
+
+    def scalar(self, extent: Extent) -> ir.Value:
+        return self._tensor((extent,), ())
+
+    def _tensor(self, values: Extents, shape: tuple[int, ...]) -> ir.Value:
+        if (values, shape) not in self._tensors:
+            with ir.InsertionPoint.at_block_begin(body(self.function)):
+                self._tensors[values, shape] = ExtentOp.build(values, logical_type(shape, _INDEX))
+        return self._tensors[values, shape]
+
+    def spread(
+        self, value: ir.Value, result: ir.Type, extents: Extents, axes: Any = ()
+    ) -> ir.Value:
+        """Broadcasts to a shape that may be dynamic."""
+        if is_static(extents):
+            return builder.create("broadcast_in_dim", result, value, broadcast_dimensions=axes)
+        operands = value, self.tensor(extents)
+        return builder.create(
+            "dynamic_broadcast_in_dim", result, *operands, broadcast_dimensions=axes
+        )
+
+    def seem_equal(self, a: Extent, b: Extent) -> bool:
+        return all(ex.evaluate(a - b, sizes) == 0 for sizes in self._samples)
+
+    def require_equal(self, a: Extent, b: Extent) -> None:
+        if a != b:
+            self.conditions.update(dict.fromkeys((a - b, b - a)))
+
+
+Replacement = Sequence[ir.Value] | None
+"""None if the op stays."""
+
+
+def _renamed(op: ir.Operation, name: str, *sizes: ir.Value, drop: str = "") -> Replacement:
+    """The op called `name`, with more operands, and without the attribute that they replace."""
+    attributes = {key: value for key, value in builder.attributes_of(op).items() if key != drop}
+    return [builder.create(name, op.result.type, *op.operands, *sizes, **attributes)]
+
+
+def _broadcast(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    return _renamed(op, "dynamic_broadcast_in_dim", s.tensor(extents_of(op.result)))
+
+
+def _iota(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    return _renamed(op, "dynamic_iota", s.tensor(extents_of(op.result)))
+
+
+def _reshape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    old, new = extents_of(op.operands[0]), extents_of(op.result)
+    for left, right in reshape_groups(old, new, s.seem_equal):
+        s.require_equal(ex.product(old[a] for a in left), ex.product(new[a] for a in right))
+    return _renamed(op, "dynamic_reshape", s.tensor(new))
+
+
+def _concatenate(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    axis = integer(op, "dimension")
+    s.require_equal(
+        sum(extents_of(part)[axis] for part in op.operands), extents_of(op.result)[axis]
+    )
+    return None
+
+
+def _slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    (source,), starts, strides = op.operands, offsets["start_indices"], integers(op, "strides")
+    columns = list(zip(starts, extents_of(op.result), strides, strict=True))
+    # An empty strided slice would otherwise end before it starts.
+    limits = (
+        start + ex.maximum((n - 1) * step + 1, 0) if step > 1 else start + n
+        for start, n, step in columns
+    )
+    bounds = map(s.tensor, (starts, limits, strides))
+    return [builder.create("real_dynamic_slice", op.result.type, source, *bounds)]
+
+
+def _dynamic_slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    (source, *starts), sizes = op.operands, extents_of(op.result)
+    if is_static(sizes):
+        return None
+    dtype = dtype_of(starts[0])
+    vector = logical_type([len(starts)], dtype)
+    parts = [builder.create("reshape", logical_type([1], dtype), start) for start in starts]
+    first = builder.create("concatenate", vector, *parts, dimension=0)
+    if dtype != _INDEX:  # Clamped in its own type, where no index wraps.
+        lasts = (whole - part for whole, part in zip(extents_of(source), sizes, strict=True))
+        wide = logical_type([len(starts)], np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}"))
+        low, high = (
+            builder.create("convert", wide, s.tensor(e)) for e in ([0] * len(sizes), lasts)
+        )
+        first = builder.create("clamp", wide, low, builder.create("convert", wide, first), high)
+        first = builder.create("convert", logical_type([len(starts)], _INDEX), first)
+    limit = builder.create("add", first.type, first, s.tensor(sizes))
+    steps = s.tensor([1] * len(sizes))
+    return [builder.create("real_dynamic_slice", op.result.type, source, first, limit, steps)]
+
+
+def _pad(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    lows, gaps = offsets["edge_padding_low"], integers(op, "interior_padding")
+    columns = zip(extents_of(op.operands[0]), extents_of(op.result), lows, gaps, strict=True)
+    highs = (new - low - old - gap * ex.maximum(old - 1, 0) for old, new, low, gap in columns)
+    amounts = map(s.tensor, (lows, highs, gaps))
+    return [builder.create("dynamic_pad", op.result.type, *op.operands, *amounts)]
+
+
+def _gather(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    numbers, sizes = gather_numbers(op), list(offsets["slice_sizes"])
+    single = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    windowed = [axis for axis in range(len(sizes)) if axis not in single]
+    for axis, target in zip(windowed, numbers.offset_dims, strict=True):
+        sizes[axis] = extents_of(op.result)[target]
+    if is_static(sizes):
+        return None
+    return _renamed(op, "dynamic_gather", s.tensor(sizes), drop="slice_sizes")
+
+
+def _convolution(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    if is_static(padding := offsets.get("padding", ())):
+        return None
+    return _renamed(op, "dynamic_conv", s.tensor(padding, len(padding) // 2, 2), drop="padding")
+
+
+def _custom_call(op: ir.Operation, target: str, *sizes: ir.Value, **attributes: Any) -> Replacement:
+    """For the ops whose dynamic form StableHLO has only as a custom call."""
+    types, operands = [result.type for result in op.results], [*op.operands, *sizes]
+    attributes["call_target_name"] = f"stablehlo.{target}"
+    return list(builder.create_op("custom_call", types, operands, **attributes).results)
+
+
+def _top_k(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    k = extents_of(op.results[0])[-1]
+    return None if is_static([k]) else _custom_call(op, "dynamic_top_k", s.scalar(k))
+
+
+def _reduce_window(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    if all(map(is_static, offsets.values())):
+        return None
+    sizes = offsets["window_dimensions"]
+    ones = (1,) * len(sizes)
+    padding = offsets.get("padding", (0, 0) * len(sizes))
+    columns = zip(
+        offsets.get("window_strides", ones), sizes, extents_of(op.operands[0]), strict=True
+    )
+    # A window that is the whole axis has one position, whatever its stride.
+    strides = [
+        1 if size == extent and padding[2 * axis : 2 * axis + 2] == (0, 0) else stride
+        for axis, (stride, size, extent) in enumerate(columns)
+    ]
+    dilations = (integers(op, name, ones) for name in ("base_dilations", "window_dilations"))
+    operands = *map(s.tensor, (sizes, strides, *dilations)), s.tensor(padding, len(sizes), 2)
+    callee = ir.ArrayAttr.get([_outlined(body(op), s.function.parent)])
+    return _custom_call(op, "dynamic_reduce_window", *operands, called_computations=callee)
+
+
+def _outlined(block: ir.Block, module: ir.Operation) -> ir.Attribute:
+    """A reference to a new function that computes what `block` does."""
+    inputs = [argument.type for argument in block.arguments]
+    results = [value.type for value in operations(block)[-1].operands]
+    place = ir.InsertionPoint(body(module))
+    name = f"combine_{len(body(module).operations)}"
+    function = func.FuncOp(name, (inputs, results), visibility="private", ip=place)
+    entry = function.add_entry_block()
+    with ir.InsertionPoint(entry):
+        func.ReturnOp(builder.copy_block(block, list(entry.arguments)))
+    return ir.FlatSymbolRefAttr.get(name)
+
+
+_RULES: dict[str, Callable[[Loosener, ir.Operation, Offsets], Replacement]] = {
+    "stablehlo.broadcast_in_dim": _broadcast,
+    "stablehlo.concatenate": _concatenate,
+    "stablehlo.convolution": _convolution,
+    "stablehlo.dynamic_slice": _dynamic_slice,
+    "stablehlo.gather": _gather,
+    "stablehlo.iota": _iota,
+    "stablehlo.pad": _pad,
+    "stablehlo.reduce_window": _reduce_window,
+    "stablehlo.reshape": _reshape,
+    "stablehlo.slice": _slice,
+    "chlo.top_k": _top_k,
+}
