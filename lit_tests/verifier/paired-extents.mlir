@@ -60,3 +60,42 @@ func.func @branches(%a: !a, %b: !b, %which: tensor<i1>) {
       : (tensor<i1>) -> !a
   return
 }
+
+// -----
+
+// A symbol is not its bucket, or padding would become data.
+func.func @symbol_and_number(%x: tensor<8xf32, #systile.lattice<[n]>>) attributes {systile.bucket = {n = 8}} {
+  // expected-error @+1 {{pairs the extents [n] with [8] (E1)}}
+  %y = stablehlo.negate %x : (tensor<8xf32, #systile.lattice<[n]>>) -> tensor<8xf32, #systile.lattice<[8]>>
+  return
+}
+
+// -----
+
+func.func @two_symbols(%x: tensor<8xf32, #systile.lattice<[n]>>, %y: tensor<8xf32, #systile.lattice<[m]>>)
+    attributes {systile.bucket = {m = 8, n = 8}} {
+  // expected-error @+1 {{pairs the extents [m] with [n] (E1)}}
+  %z = stablehlo.add %x, %y : (tensor<8xf32, #systile.lattice<[n]>>, tensor<8xf32, #systile.lattice<[m]>>)
+      -> tensor<8xf32, #systile.lattice<[n]>>
+  return
+}
+
+// -----
+
+// The host checks the requirements before each call, so they prove the two equal.
+func.func @required_equal(%x: tensor<8xf32, #systile.lattice<[n]>>, %y: tensor<8xf32, #systile.lattice<[m]>>)
+    attributes {systile.bucket = {m = 8, n = 8}, systile.requires = [
+      {extents = "[n - m]", message = "too short"}, {extents = "[m - n]", message = "too long"}]} {
+  %z = stablehlo.add %x, %y : (tensor<8xf32, #systile.lattice<[n]>>, tensor<8xf32, #systile.lattice<[m]>>)
+      -> tensor<8xf32, #systile.lattice<[n]>>
+  return
+}
+
+// -----
+
+func.func @concatenate(%x: tensor<2xf32>, %y: tensor<8xf32, #systile.lattice<[n]>>) attributes {systile.bucket = {n = 8}} {
+  // expected-error @+1 {{pairs the extents [n + 2] with [10] (E1)}}
+  %z = stablehlo.concatenate %x, %y, dim = 0 : (tensor<2xf32>, tensor<8xf32, #systile.lattice<[n]>>)
+      -> tensor<10xf32, #systile.lattice<[10]>>
+  return
+}

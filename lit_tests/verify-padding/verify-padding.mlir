@@ -91,3 +91,11 @@ func.func @no_contract(%x: !x) {
   stablehlo.custom_call @opaque(%x) : (!x) -> ()
   return
 }
+
+// -----
+
+func.func @slice_past_the_extent(%x: tensor<8xf32, #systile.lattice<[n]>>) attributes {systile.bucket = {n = 8}} {
+  // expected-error @+1 {{takes 4 elements along an axis that has n real ones (P2)}}
+  %y = stablehlo.slice %x [0:4] : (tensor<8xf32, #systile.lattice<[n]>>) -> tensor<4xf32, #systile.lattice<[4]>>
+  return
+}

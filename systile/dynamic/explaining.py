@@ -12,7 +12,7 @@ class OpsVary(UnsupportedError):
 
 
 _FIXED = "give that axis a fixed length"
-# For ops by their kind: what the user wrote, and what to do about it.
+# For ops by their kind and trouble: what the user wrote, and what to do about it.
 _CONSTRUCTS = {
     r"fft": ("an FFT along a dynamic axis", f"{_FIXED}, as with jnp.fft.fft(x, n=1024)"),
     r"callback": (
@@ -24,9 +24,12 @@ _CONSTRUCTS = {
         "an iterative solver, such as jax.scipy.sparse.linalg.cg, keeps its buckets",
     ),
     r"rng_bit_generator": ("random bits of the rbg kind", "use JAX's default keys, threefry2x32"),
-    r"reduce": ("a reduction", "start it from a neutral constant, and apply the init afterwards"),
+    r"reduce.* init": (
+        "a reduction",
+        "start it from a neutral constant, and apply the init afterwards",
+    ),
     r"ApproxTopK": ("approx_max_k or approx_min_k", "use lax.top_k"),
-    r"conv": ("a convolution whose kernel has a dynamic size", _FIXED),
+    r"conv.* kernel": ("a convolution whose kernel has a dynamic size", _FIXED),
 }
 _VARYING = (
     "write a Python loop over a size as lax.scan or lax.fori_loop, with no unroll; "
@@ -50,7 +53,7 @@ def with_remedy(reason: UnsupportedError) -> str:
         return f"{reason.message} (remedy: {_VARYING})"
     if isinstance(reason, UnsupportedOpError):
         for pattern, (construct, remedy) in _CONSTRUCTS.items():
-            if re.search(pattern, reason.kind):
+            if re.search(pattern, reason.message):
                 return f"{construct}: {reason.message} (remedy: {remedy})"
     return reason.message
 

@@ -149,8 +149,7 @@ class DynamicJit:
         """
         call = Call.of(args, kwargs, self._static_roles)
         shape, route = self._shape_of(call), self._route_of(call)
-        if route.is_fallback:
-            self._prepare(call, route)
+        self._prepare(call, route)
         if shape is None or route.is_fallback:
             self._static.lower(*args, **kwargs).compile()
             return

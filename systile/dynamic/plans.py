@@ -94,7 +94,7 @@ class Plan:
         """What the program takes after the call's own arguments."""
         self.key = variant, *bucket.items()
         self._padded = bucket_shapes(signature, bucket)
-        self._added = [*inputs, *(np.int32(sizes[name]) for name in signature.symbols)]
+        self._added: list[Any] = [*inputs, *(np.int32(sizes[name]) for name in signature.symbols)]
         outputs = enumerate(signature.outputs)
         self._cut = {i: real_shape(spec, sizes) for i, spec in outputs if not is_static(spec.shape)}
         self._keys_out = {i: dtype for i, (dtype, _) in enumerate(results.types) if _is_key(dtype)}

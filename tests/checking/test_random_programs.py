@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from systile.checking import check
 from systile.checking.fuzzing import random_case
+from systile.checking.fuzzing.sizing import random_sized_case
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -23,3 +24,10 @@ def test_a_seed_replays_its_case():
     first, again, other = (random_case(Random(seed)) for seed in (1, 1, 2))
     assert first.program.as_text() == again.program.as_text() != other.program.as_text()
     assert [x.tobytes() for x in first.arguments] == [x.tobytes() for x in again.arguments]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(20))
+def test_python_on_sizes_agrees_with_jit(seed):
+    case = random_sized_case(Random(seed))
+    assert case.fault() is None, case.source

@@ -1,6 +1,5 @@
 import copy
 import functools
-import math
 import threading
 import warnings
 from numbers import Integral
@@ -105,9 +104,12 @@ ONE_AXIS = {
 }
 
 
+@pytest.mark.parametrize("needs_a_number", [False, True])
 @pytest.mark.parametrize("name", ONE_AXIS)
-def test_one_executable_gives_the_answer_of_jit_at_each_length(name):
-    f = ONE_AXIS[name]
+def test_one_executable_gives_the_answer_of_jit_at_each_length(name, needs_a_number):
+    def f(x):
+        return ONE_AXIS[name](x), needs_a_number and len(x)
+
     g = systile.jit(f, dynamic=("n, _",), buckets=[16], strict=True)
     for n in (7, 16, 4):
         assert_as_jit(g, f, data(n, 3))
@@ -159,11 +161,6 @@ def test_questions_about_a_size_become_guards(f, order):
     "f",
     [
         lambda x: jnp.abs(jnp.fft.fft(x)),
-        lambda x: x * math.sqrt(len(x)),
-        lambda x: x * (1e9 / (x.shape[0] * 10**9)),
-        lambda x: x * (2.0**40 / 2 ** (11 * x.shape[0])),
-        lambda x: x * {5: 2.0}.get(x.shape[0], 1.0),
-        lambda x: x * 2 if x.shape[0] in {5, 99} else x,
         lambda x: jax.random.uniform(jax.random.key(0, impl="rbg"), x.shape),
     ],
 )
@@ -203,17 +200,6 @@ def test_a_constraint_can_define_a_symbol():
 
     g = systile.jit(f, dynamic=("n", "m"), buckets=[8], constraints=["n == 2 * m"], strict=True)
     assert_as_jit(g, f, data(6), data(3))
-
-
-def test_a_function_that_catches_the_error_of_len_is_compiled_exactly():
-    def f(x):
-        try:
-            return x / len(x)
-        except TypeError:
-            return x
-
-    with pytest.warns(ExactShapeWarning, match="the size n is needed as a Python number"):
-        assert_as_jit(systile.jit(f, dynamic="n"), f, data(3))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Dynamic sizes, against `jax.jit` and against buckets with masks written by hand."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,11 @@ def _encode(weights: Any, x: jax.Array, real: jax.Array | None = None) -> jax.Ar
     return x
 
 
+def _encode_with_numbers(weights: Any, x: jax.Array) -> jax.Array:
+    """The same encoder with sizes used as Python numbers, which takes the exact route."""
+    return _encode(weights, x * math.sqrt(x.shape[1])) / len(x[0])
+
+
 def _by_hand() -> Callable[[Any, Any], jax.Array]:
     masked = jax.jit(lambda weights, x, n: _encode(weights, x, jnp.arange(x.shape[1]) < n))
 
@@ -57,14 +63,23 @@ def _serve(encode: Callable[[Any, Any], Any], weights: Any, requests: Sequence[A
     return [encode(weights, x).block_until_ready() for x in requests]
 
 
+def _stream(name: str, encode: Callable[..., Any], weights: Any, requests: Sequence[Any]) -> Row:
+    ours, plain = systile.jit(encode, dynamic=(None, "1, n, _")), jax.jit(encode)
+    cold = []
+    for f in (ours, plain):
+        jax.clear_caches()  # Or the second would find the first one's traces of jax.numpy.
+        cold.append(seconds(partial(_serve, f, weights, requests)))
+    for x in requests[-2:]:
+        np.testing.assert_allclose(ours(weights, x), plain(weights, x), atol=1e-3)
+    return Row(name, "jax.jit", *cold)
+
+
 @group("dynamic")
 def serving(models: Path) -> Iterator[Row]:
     weights, requests = _weights(4), _inputs(200, 1, 512)
-    ours, plain = systile.jit(_encode, dynamic=(None, "1, n, _")), jax.jit(_encode)
-    cold = [seconds(partial(_serve, f, weights, requests)) for f in (ours, plain)]
-    for x in requests[:5]:
-        np.testing.assert_allclose(ours(weights, x), plain(weights, x), atol=1e-3)
-    yield Row("4-layer encoder, 200 lengths from 8 to 512, with compiles", "jax.jit", *cold)
+    name = "4-layer encoder, 200 lengths from 8 to 512, with compiles"
+    yield _stream(name, _encode, weights, requests)
+    yield _stream("the same, with len(x) and math.sqrt(n)", _encode_with_numbers, weights, requests)
     same = systile.jit(_encode, dynamic=(None, "1, n, _"), buckets=range(BUCKET, 513, BUCKET))
     sides = (partial(_serve, f, weights, requests[:50]) for f in (same, _by_hand()))
     yield Row("the same encoder, warm", "masks by hand", *race(*sides))

@@ -34,7 +34,7 @@ _INTEGERS = (
         *("caught(lambda: 12 // ({s} - {k}))", "caught(lambda: [3, 1, 4][{s}])"),
     ],
 )
-_REALS = (
+_REALS: tuple[list[str], list[str]] = (
     [],
     [
         *("({i} * 0.3)", "({i} / {k})", "math.sqrt({s})", "{s} ** -0.5", "(1 / ({s} - {k}))"),

@@ -203,7 +203,9 @@ class _Numbering:
             return read(source, layout=layout, clamps=True)
         # A slice of a constant is a constant, as it would be in the exact trace.
         if view := read(View.whole(0, source.shape), layout=layout, clamps=True):
-            self._known.assume(op.result, view.take(np.broadcast_to(table, source.shape)))
+            self._known.assume(
+                op.result, np.asarray(np.take(np.broadcast_to(table, source.shape), view.places()))
+            )
         return view and self._view(op.result)
 
     def pad(self, op: ir.Operation) -> View | None:

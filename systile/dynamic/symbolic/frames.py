@@ -20,12 +20,14 @@ from typing import Any
 
 from systile.dynamic.patching import WRAPPER_CODE
 from systile.dynamic.symbolic.recorder import Recorder, recorder_of
-from systile.jax_internals import whole_tracebacks
+from systile.jax_internals import size_algebra, whole_tracebacks
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.locations import SourceLine, is_jax, is_machinery
 
 _SIZE_ATTRIBUTES = frozenset({"shape", "size", "nbytes"})
 _JAX_FUNCTIONS = re.compile(r"jax._src.(numpy|lax|nn|scipy|random|image|ops)")
+_FORWARDERS = frozenset({"meth", "op", "wrapper", "wrapped", "__call__"})
+_REVEALING = frozenset({"__repr__", "__str__", "__format__", "__hash__", "str_short"})
 # Python's protocols raise these as a matter of course.
 _ROUTINE = AttributeError, KeyError, StopIteration, GeneratorExit, ImportError
 
@@ -49,10 +51,16 @@ def asker(through: tuple[str, ...] = ()) -> FrameType:
     return next(frame for frame, file in frames if is_jax(file) or not is_machinery(file))
 
 
-def is_nested(outer: FrameType) -> bool:
-    """Whether, since `outer`, one observer has led to another."""
-    inner = takewhile(lambda frame: frame is not outer, _callers())
-    return sum(frame.f_code is WRAPPER_CODE for frame in inner) > 1
+def is_for_model() -> bool:
+    """Whether the model itself wants what is being done to a size.
+
+    It does if it asked the size directly, or asked JAX to print or hash an array or its type.
+    """
+    between = [frame.f_code for frame in takewhile(lambda f: not is_model(f), _callers())]
+    if sum(code is WRAPPER_CODE for code in between) > 1:
+        return False  # One observer has led to another.
+    of_jax = [code.co_name for code in between if is_jax(code.co_filename)]
+    return not of_jax or of_jax[-1] in _REVEALING
 
 
 def is_model(frame: FrameType) -> bool:
@@ -96,36 +104,30 @@ def _may_ask_type_of_size(frame: FrameType) -> bool:
     return bool(names & _SIZE_ATTRIBUTES) or any(map(_holds_size, frame.f_locals.values()))
 
 
-def _may_come_from_size(error: BaseException, size_class: type) -> bool:
-    if any(size_class.__name__ in each for each in error.args if type(each) is str):
-        return True
-    if isinstance(error, _ROUTINE):
-        return False
-    return any(is_jax(frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__))
-
-
-def _describe(error: BaseException, size_class: type) -> str:
+def _note_error(recorder: Recorder, at: FrameType, error: BaseException, traceback: Any) -> None:
+    """Notes an error that reached the model's frame `at`, if a size may have caused it."""
     text = " ".join(each for each in error.args if type(each) is str)
-    codes = [frame.f_code for frame, _ in walk_tb(error.__traceback__)]
-    # JAX's functions are in these folders, and the machinery that calls them is not.
-    named = (code.co_name for code in codes if _JAX_FUNCTIONS.search(code.co_filename))
-    named = (name for name in named if name not in ("meth", "op", "wrapper", "wrapped"))
-    within = next((f", in JAX's {name.lstrip('_')}" for name in named), "")
-    if size_class.__name__ in text or "requires a constant" in text:
-        return f"a size is needed as a Python number{within}"
-    return f"a symbolic size causes a {type(error).__name__}{within}"
+    codes = [frame.f_code for frame, _ in walk_tb(traceback) if is_jax(frame.f_code.co_filename)]
+    needs_number = size_algebra()._DimExpr.__name__ in text or "requires a constant" in text
+    if not needs_number and (not codes or isinstance(error, _ROUTINE)):
+        return
+    called = (code.co_name for code in codes if _JAX_FUNCTIONS.search(code.co_filename))
+    within = next((f", in JAX's {n.lstrip('_')}" for n in called if n not in _FORWARDERS), "")
+    what = "is needed as a Python number" if needs_number else f"causes a {type(error).__name__}"
+    where = SourceLine(at.f_code.co_filename, at.f_lineno, 1)
+    reason = UnsupportedError(f"a size {what}{within}", where)
+    recorder.error = recorder.error or reason
+    if needs_number and not within:  # More help with JAX's questions would not prevent it.
+        recorder.refusal = recorder.refusal or reason
 
 
 @contextmanager
-def watching(recorder: Recorder, size_class: type) -> Iterator[None]:
+def watching(recorder: Recorder) -> Iterator[None]:
     """Refuses the trace if the model asks the type of a size, or meets an error that one caused."""
 
     def on_event(frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "exception" and _may_come_from_size(argument[1], size_class):
-            recorder.error = recorder.error or UnsupportedError(
-                _describe(argument[1], size_class),
-                SourceLine(frame.f_code.co_filename, frame.f_lineno, 1),
-            )
+        if event == "exception":
+            _note_error(recorder, frame, *argument[1:])
         elif event == "line" and _may_ask_type_of_size(frame):
             refuse(recorder, "the type of a size may be asked for")
         return on_event

@@ -20,7 +20,7 @@ import numpy as np
 
 from systile.dynamic.patching import Patch, Patches
 from systile.dynamic.sizes import as_extent
-from systile.dynamic.symbolic.frames import asker, is_model, is_nested, refuse, watching
+from systile.dynamic.symbolic.frames import asker, is_for_model, is_model, refuse, watching
 from systile.dynamic.symbolic.recorder import RECORDER, Help, Recorder, recorder_of
 from systile.jax_internals import size_algebra
 from systile_dialect.errors import UnsupportedError
@@ -137,15 +137,9 @@ def _as_array(original: Any, size: Any) -> Any:
 # Uses that only JAX may make
 
 
-def _is_by_model() -> bool:
-    """Whether the model does this to a size itself, and not by way of another observer."""
-    frame = asker()
-    return is_model(frame) and not is_nested(frame)
-
-
 def _only_by_jax(what: str) -> Observer:
     def observe(original: Any, size: Any, *args: Any) -> Any:
-        if (recorder := recorder_of(size)) and _is_by_model():
+        if (recorder := recorder_of(size)) and is_for_model():
             refuse(recorder, what)
         return original(size, *args)
 
@@ -154,7 +148,7 @@ def _only_by_jax(what: str) -> Observer:
 
 def _attribute(original: Any, size: Any, name: str) -> Any:
     """`isinstance` asks for `__class__`, and `copy` and `pickle` for their methods."""
-    if name in _OF_INTEGERS and (recorder := recorder_of(size)) and _is_by_model():
+    if name in _OF_INTEGERS and (recorder := recorder_of(size)) and is_for_model():
         use = "has its type tested" if name == "__class__" else f"is asked for its {name}"
         refuse(recorder, f"a size {use}")
     return original(size, name)
@@ -179,7 +173,7 @@ _METHODS: dict[str, Observer] = {
     "__hash__": _only_by_jax("a size is hashed, as a key or a static argument"),
     **dict.fromkeys(("__str__", "__repr__"), _only_by_jax("a size is turned into text")),
 }
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Observer] = {
     "_geq_decision": _is_at_least,
     "_bounds_decision": _bounds,
     "_dim_as_value": _as_array,
@@ -197,7 +191,7 @@ def _patches() -> Patches:
 def _observing(recorder: Recorder) -> Iterator[None]:
     token = RECORDER.set(recorder)
     try:
-        with _patches().applied(), watching(recorder, size_algebra()._DimExpr):
+        with _patches().applied(), watching(recorder):
             yield
     finally:
         RECORDER.reset(token)

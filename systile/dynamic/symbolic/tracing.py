@@ -22,6 +22,7 @@ from systile_dialect.extent import Extent, symbol, symbols
 from systile_dialect.signature import Requirement, set_requirements
 
 _UNREMARKABLE = 101
+_RETYPING = ("convert_element_type", "copy")
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,12 @@ def _expect_narrow_values_to_fit(jaxpr: Any, recorder: Recorder) -> None:
     for step in jaxpr.eqns:
         if step.primitive.name == "dim_as_value":
             values[id(step.outvars[0])] = as_extent(step.params["dim"])
-        elif step.primitive.name == "convert_element_type" and id(step.invars[0]) in values:
+        elif step.primitive.name in _RETYPING and id(step.invars[0]) in values:
+            size = values[id(step.outvars[0])] = values[id(step.invars[0])]
             dtype = step.outvars[0].aval.dtype
             if dtypes.kind(dtype) in ("signed", "unsigned"):
                 low, high = map(int, dtypes.limits(dtype))
-                recorder.expect_within(values[id(step.invars[0])], (low, high))
+                recorder.expect_within(size, (low, high))
         for inner in jaxprs_in_params(step.params):
             _expect_narrow_values_to_fit(inner, recorder)
 

@@ -44,12 +44,11 @@ class View(NamedTuple):
             reach += (size - 1) * stride
         return False
 
-    def take(self, base: Array) -> Array:
-        """Its elements, given those of the base."""
-        flat = np.ascontiguousarray(base).reshape(-1)
-        grid = np.indices(self.shape, sparse=True)
-        places = sum((s * index for s, index in zip(self.strides, grid, strict=True)), self.offset)
-        return np.asarray(flat[places])
+    def places(self) -> Array:
+        """Where in the base each of its elements is."""
+        grid: Sequence[Array] = np.indices(self.shape, sparse=True)
+        moves = (stride * index for stride, index in zip(self.strides, grid, strict=True))
+        return np.asarray(sum(moves, self.offset))
 
     def permuted(self, order: Sequence[int]) -> View:
         shape, strides = (tuple(each[axis] for axis in order) for each in self[1:3])
@@ -85,6 +84,5 @@ def as_progression(offsets: Array) -> tuple[int, list[int]] | None:
         np.moveaxis(offsets, axis, -1)[(0,) * (offsets.ndim - 1)] for axis in range(offsets.ndim)
     )
     steps = [int(line[1]) - first if len(line) > 1 else 0 for line in lines]
-    grid = np.indices(offsets.shape, sparse=True)
-    expected = first + sum(step * index for step, index in zip(steps, grid, strict=True))
+    expected = View(0, offsets.shape, tuple(steps), first, 0).places()
     return (first, steps) if np.array_equal(offsets, expected) else None

@@ -25,7 +25,7 @@ class Prober:
     """Looks for traces of the same form as one sample, and adds them to `samples`."""
 
     def __init__(self, probe: Callable[[Sizes], Sample], samples: Samples) -> None:
-        self._probe, self._samples = probe, samples
+        self._probe, self.samples = probe, samples
         self._start = samples.first.sizes
         self.steps: dict[str, int] = {}
         """For each symbol that can change, by how much at a time."""
@@ -61,7 +61,7 @@ class Prober:
         """For a sample that no probe was like. None if the others were like each other."""
         if self._nearest_other is None or max(self._other_forms.values()) > 1:
             return None
-        ours, theirs = self._samples.first.listing, self._nearest_other.listing
+        ours, theirs = self.samples.first.listing, self._nearest_other.listing
         return _first_difference(ours.ops, ours.steps[1:], theirs.ops, theirs.steps[1:])
 
     def _moved(self, name: str, move: int) -> Sizes:
@@ -88,8 +88,8 @@ class Prober:
             sample = self._probe(sizes)
         except Exception:  # The function does not take these sizes.
             return False
-        if sample.form == self._samples.first.form:
-            self._samples.add(sample)
+        if sample.form == self.samples.first.form:
+            self.samples.add(sample)
             return True
         self._other_forms[hash(sample.form)] += 1
         self._nearest_other = self._nearest_other or sample

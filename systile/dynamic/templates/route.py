@@ -11,12 +11,13 @@ from systile.dynamic.plans import Options, Plan, Variant
 from systile.dynamic.templates.bounds import room_for
 from systile.dynamic.templates.probing import Prober
 from systile.dynamic.templates.scans import with_long_scans
-from systile.dynamic.templates.template import Match, Sample, Samples, Template, same_traces
+from systile.dynamic.templates.template import Sample, Samples, Template, same_traces
 from systile.dynamic.traces import Sizes, Subject, Trace
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent, symbol
 
 _MOST_TEMPLATES = 32
+_OFTEN_SPECIAL = (1, 2, 3)
 _LEAST_SPAN = 128
 """Probes spread at least this far, as the default ladder may merge the buckets below it."""
 
@@ -25,61 +26,65 @@ class Alone(Exception):
     """The call's trace is a special case, such as a length of 1, which no other size shares."""
 
 
-class _Form:
-    """The traces that have one list of ops, and the template that was last made of them."""
+class _Bucketed:
+    """A template, with the room that its own symbols have in each bucket."""
 
-    def __init__(self, subject: Subject, options: Options, sample: Sample) -> None:
-        self._subject, self._options = subject, options
-        self.samples = Samples(sample)
-        self.prober = Prober(lambda sizes: Sample(subject.probe(sizes), sizes), self.samples)
-        self.prober.explore(self._span(sample.sizes))
-        self._template: Template | None = None
+    def __init__(self, prober: Prober, subject: Subject, options: Options) -> None:
+        self._prober = prober
+        self.template = Template(prober.samples, subject.extents)
+        self._variant = Variant(self.template.program, subject, options, self.template.symbols)
+        self._rooms: dict[Hashable, dict[str, int]] = {}
 
-    def _span(self, sizes: Sizes) -> Sizes:
-        own = self._options.rungs
-        return {
-            s: rung_for(own, s, n if s in own else max(n, _LEAST_SPAN)) for s, n in sizes.items()
-        }
-
-    def match(self, sample: Sample) -> Match | None:
-        return self._template and self._template.match(sample)
-
-    def generalise(self, sample: Sample) -> Match:
-        """Makes a template that gives this trace too."""
-        if sample is not self.samples.first:
-            self.samples.add(sample)
-            self.prober.reach(self._span(sample.sizes))
-        if len(self.samples.sizes) == 1:
-            raise self.prober.why_alone() or Alone
-        template = Template(self.samples, self._subject.extents)
-        self._variant = Variant(template.program, self._subject, self._options, template.symbols)
-        self._template, self._rooms = template, dict[Hashable, dict[str, int]]()
-        match = template.match(sample)
-        assert match, "a template gives each trace that it was made from"
-        return match
-
-    def plan(self, sample: Sample, match: Match) -> Plan:
+    def plan(self, sample: Sample) -> Plan | None:
+        """None unless the template gives this trace."""
+        if not (match := self.template.match(sample)):
+            return None
         bucket = self._variant.ladder.bucket(sample.sizes, self._widened)
-        key = tuple(bucket.items())
-        if key not in self._rooms:
-            self._look_at_top(bucket)
-        room = self._rooms.get(key)
+        room = self._rooms.get(key := tuple(bucket.items()))
+        if room is None and self.template.symbols:
+            # One more trace tells how large the template's own symbols get in a new bucket.
+            self._prober.reach({**sample.sizes, **bucket})
+            self.template.note(self._prober.samples)
         if room is None or any(match.sizes[name] > most for name, most in room.items()):
             room = self._rooms[key] = self._widened(bucket)
         return self._variant.plan(sample.trace.results, match.sizes, room, match.inputs)
 
     def _widened(self, bucket: Sizes) -> dict[str, int]:
         """A bucket of the user's symbols, with room for the template's own."""
-        assert self._template
-        seen = self._template.seen
-        return {**bucket, **{s: max(room_for(s, bucket, seen), 1) for s in self._template.symbols}}
+        seen, own = self.template.seen, self.template.symbols
+        return {**bucket, **{name: max(room_for(name, bucket, seen), 1) for name in own}}
 
-    def _look_at_top(self, bucket: Sizes) -> None:
-        """One more trace tells how large the template's own symbols get in a new bucket."""
-        assert self._template
-        if self._template.symbols:
-            self.prober.reach({**self.samples.first.sizes, **bucket})
-            self._template.note(self.samples)
+
+class _Form:
+    """The traces that have one list of ops, and the templates that were made of them."""
+
+    def __init__(self, subject: Subject, options: Options, sample: Sample) -> None:
+        self._subject, self._options = subject, options
+        self.prober = Prober(lambda sizes: Sample(subject.probe(sizes), sizes), Samples(sample))
+        self.prober.explore(self._span(sample.sizes))
+        self._templates: list[_Bucketed] = []
+
+    def _span(self, sizes: Sizes) -> Sizes:
+        own = self._options.rungs
+        least = {name: n if name in own else max(n, _LEAST_SPAN) for name, n in sizes.items()}
+        return {name: rung_for(own, name, size) for name, size in least.items()}
+
+    def plan(self, sample: Sample) -> Plan | None:
+        """The oldest template comes first, as its buckets may be compiled already."""
+        return next(filter(None, (each.plan(sample) for each in self._templates)), None)
+
+    def generalise(self, sample: Sample) -> Plan:
+        """Makes a template that gives this trace too."""
+        samples = self.prober.samples
+        if sample is not samples.first:
+            samples.add(sample)
+            self.prober.reach(self._span(sample.sizes))
+        if len(samples.sizes) == 1:
+            raise self.prober.why_alone() or Alone
+        self._templates.append(_Bucketed(self.prober, self._subject, self._options))
+        plan = self._templates[-1].plan(sample)
+        assert plan, "a template gives each trace that it was made from"
+        return plan
 
 
 class ExactRoute:
@@ -100,9 +105,10 @@ class ExactRoute:
         """Extents whose sign tells apart the sizes that may need different templates."""
         found: set[Extent] = set()
         for form in self._forms.values():
-            for name, size in form.samples.first.sizes.items():
+            for name, size in form.prober.samples.first.sizes.items():
                 step = form.prober.steps.get(name, 1)
-                found |= {symbol(name) - 2, -((symbol(name) - size) % step)}
+                found.add(-((symbol(name) - size) % step))
+                found.update(symbol(name) - small - 1 for small in _OFTEN_SPECIAL)
         return found
 
     def plan(self, trace: Trace, sizes: Sizes) -> Plan:
@@ -117,13 +123,13 @@ class ExactRoute:
 
     def _plan(self, sample: Sample) -> Plan:
         form = self._forms.get(sample.form)
-        if not (form and (match := form.match(sample))):
-            if self._templates == _MOST_TEMPLATES:
-                raise UnsupportedError("the function takes another path for too many sizes")
-            self._templates += 1
-            form = self._forms[sample.form] = form or _Form(self._subject, self._options, sample)
-            match = form.generalise(sample)
-        return form.plan(sample, match)
+        if form and (plan := form.plan(sample)):
+            return plan
+        if self._templates == _MOST_TEMPLATES:
+            raise UnsupportedError("the function takes another path for too many sizes")
+        self._templates += 1
+        form = self._forms[sample.form] = form or _Form(self._subject, self._options, sample)
+        return form.generalise(sample)
 
     def _lengthen_scans(self, sample: Sample) -> bool:
         """Traces with long scans from now on, if the function has any, and may be run again."""

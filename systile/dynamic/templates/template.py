@@ -59,8 +59,8 @@ def _same(a: Any, b: Any) -> bool:
     if a is b and isinstance(a, jax.Array):
         return True
     a, b = _contents(a), _contents(b)
-    flat = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (a, b))
-    return a.shape == b.shape and np.array_equal(*flat)
+    ours, theirs = (np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in (a, b))
+    return a.shape == b.shape and np.array_equal(ours, theirs)
 
 
 def same_traces(a: Sample, b: Sample) -> bool:
@@ -188,7 +188,8 @@ class Template:
         self, main: ir.Operation, loosener: Loosener
     ) -> list[tuple[ir.Operation, Offsets]]:
         """Retypes every value and replaces the constants that vary. Gives each op's offsets."""
-        extents, places, found = iter(self._relations.extents), count(), []
+        extents, places = iter(self._relations.extents), count()
+        found: list[tuple[ir.Operation, Offsets]] = []
         for argument in body(main).arguments:
             _retype(argument, extents)
         for op in [op for op in walk(main) if op.name != CONSTANT]:

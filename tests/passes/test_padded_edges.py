@@ -1,0 +1,85 @@
+"""Static programs whose result once depended on what XLA does at the edge of the real elements."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import systile
+from systile.interpreter import Interpreter
+from systile_passes.cpu_faults import HAS_CPU_FAULTS
+
+COMBINERS = {
+    "an init that is not neutral": (0.0, jnp.logaddexp),
+    "a neutral init": (-np.inf, jnp.logaddexp),
+    "the last element": (0.0, lambda a, b: b),
+    "a decaying sum": (0.0, lambda a, b: a * 0.5 + b),
+    "a maximum that drops NaN": (-np.inf, lambda a, b: jnp.where(a > b, a, b)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::systile.dynamic.exact.ExactShapeWarning")
+@pytest.mark.parametrize("name", COMBINERS)
+def test_a_window_with_its_own_combiner_skips_the_padding(name):
+    init, combine = COMBINERS[name]
+
+    def f(x):
+        return lax.reduce_window(x, np.float32(init), combine, (3,), (1,), "SAME")
+
+    x = np.float32([1, 2, 3, 4, np.nan if "NaN" in name else 5])
+    expected = jax.jit(f)(x)
+    for ours in (systile.jit(f, "tpu-v5e"), systile.jit(f, dynamic="n")):
+        np.testing.assert_allclose(ours(x), expected, rtol=1e-6)
+    assert systile.check(f, x, target="tpu-v5e").ok
+
+
+def test_a_reduction_whose_own_combiner_changes_its_init_is_not_padded():
+    def f(x, init):
+        return lax.reduce(x, np.float32(init), jnp.logaddexp, (0,))
+
+    x = np.ones(50, np.float32)
+    assert systile.capture(lambda x: f(x, -np.inf), x).tile("tpu-v5e", strict=True).coverage == 1
+    with pytest.raises(systile.SystileError, match="init may not be neutral"):
+        systile.capture(lambda x: f(x, 1.0), x).tile("tpu-v5e", strict=True)
+
+
+@pytest.mark.parametrize("target", [None, "tpu-v5e"])
+def test_dead_tiles_under_a_multiplied_mask_keep_their_nans(target):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 1024, 32), np.float32)
+    k[:, -1, 0] = np.nan
+    ours = systile.jit(lambda q, k, v: ((q @ k.mT) * jnp.tri(1024)) @ v, target)
+    assert "stablehlo.if" in ours.lower(q, k, v).as_text()
+    assert np.isnan(ours(q, k, v)).all()
+
+
+def test_a_convolution_has_zeros_in_padding_that_no_window_reaches():
+    def f(x, kernel):
+        numbers = ("NWC", "WIO", "NWC")
+        return lax.conv_general_dilated(x / x, kernel, (1,), "VALID", dimension_numbers=numbers)
+
+    arrays, seen = [np.ones((1, 5, 8), np.float32), np.ones((2, 8, 8), np.float32)], []
+
+    def look(op, operands, evaluate):
+        seen.extend(operands[:1] if op.name == "stablehlo.convolution" else [])
+        return evaluate(operands)
+
+    Interpreter(systile.capture(f, *arrays).tile("tpu-v5e").module).run(arrays, intercept=look)
+    assert seen[0].shape[1] > 5
+    assert not seen[0][:, 5:].any()
+
+
+def test_a_padded_maximum_keeps_nan_and_only_the_cpu_pays_for_that():
+    x = np.ones((33, 100), np.float32)
+    x[0, 5] = np.nan
+    ours = systile.jit(lambda x: x.max(1), "tpu-v5e")
+    assert np.isnan(ours(x)[0])
+    for platform, is_plain in [("tpu", True), ("cuda", True), ("cpu", not HAS_CPU_FAULTS)]:
+        text = ours.trace(x).lower(lowering_platforms=(platform,)).as_text()
+        assert ("applies stablehlo.maximum" in text) == is_plain
+
+
+def test_the_padding_of_a_constant_divisor_does_not_crash_xla():
+    dividend = np.arange(35, dtype=np.int32).reshape(5, 7)
+    program = systile.capture(lambda x: x + lax.rem(jnp.asarray(dividend), dividend + 1), 0)
+    np.testing.assert_array_equal(program.tile("tpu-v5e").run(0)[0], dividend)
