@@ -7,11 +7,11 @@ import systile_dialect  # noqa: F401  (It must come before anything loads jaxlib
 
 if TYPE_CHECKING:
     from systile.checking import check as check
-    from systile.integration.hook import hook as hook
-    from systile.integration.jit import jit as jit
+    from systile.frontend.capture import capture as capture
+    from systile.frontend.jit import jit as jit
+    from systile.hooking import hook as hook
     from systile.interpreter import register_custom_call as register_custom_call
     from systile.lattice import Lattice as Lattice
-    from systile.loading import capture as capture
     from systile.loading import load as load
     from systile.program import Program as Program
     from systile.reporting import report as report
@@ -29,10 +29,10 @@ _HOMES = {
     "SystileError": "systile_dialect.errors",
     "SystolicArray": "systile.simulator.array",
     "Target": "systile_dialect.target",
-    "capture": "systile.loading",
+    "capture": "systile.frontend.capture",
     "check": "systile.checking",
-    "hook": "systile.integration.hook",
-    "jit": "systile.integration.jit",
+    "hook": "systile.hooking",
+    "jit": "systile.frontend.jit",
     "load": "systile.loading",
     "register_custom_call": "systile.interpreter",
     "report": "systile.reporting",

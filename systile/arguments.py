@@ -1,16 +1,14 @@
-"""A call's arguments, and their way into and out of a bucket."""
+"""A call's arguments, as the arrays that a program takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from systile_dialect import dtypes
-from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
-from systile_dialect.extent import evaluate
-from systile_dialect.signature import Signature, TensorSpec
+from systile_dialect.signature import Signature
 
 _WIDENING = ["bool", "unsigned", "signed", "float", "complex"]
 
@@ -32,20 +30,3 @@ def as_arrays(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
         cast = array.astype(spec.dtype) if given <= max(wanted, 2) else array
         arrays[index] = cast if wanted > 2 or np.array_equal(cast, array) else array
     return arrays
-
-
-def pad_to(array: Any, shape: tuple[int, ...]) -> Any:
-    """Pads on the host: on the device, each new shape would be compiled for."""
-    if array.shape == shape:
-        return array
-    padded = np.zeros(shape, array.dtype)
-    padded[tuple(map(slice, array.shape))] = np.asarray(array)
-    return padded
-
-
-def real_shape(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(evaluate(extent, sizes) for extent in spec.shape if extent is not None)
-
-
-def cut_to(array: Any, shape: tuple[int, ...]) -> Array:
-    return np.asarray(array)[tuple(map(slice, shape))]

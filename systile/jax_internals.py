@@ -1,4 +1,4 @@
-"""Every private JAX name that systile uses, so that a new JAX release touches only this file."""
+"""Every private name of JAX's that systile uses, but for the dialect's `jaxlib_internals`."""
 
 import inspect
 import re
@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import compiler, core, util
+from jax._src import core, util
 from jax._src.export import shape_poly
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
@@ -96,14 +96,9 @@ _lowered: ContextVar[dict[str, LoweredFunction] | None] = ContextVar("lowered", 
 _installing = threading.Lock()
 _installed = False
 
-Build = Callable[[ir.Module], Any]
-"""Compiles a module as JAX was about to, and gives the PJRT executable."""
 
-
-def intercept(
-    rewrite: Callable[[Lowering], ir.Module], compile_with: Callable[[Build, ir.Module], Any]
-) -> None:
-    """From now on, these see each module that JAX lowers or compiles. The first call counts."""
+def intercept(rewrite: Callable[[Lowering], ir.Module]) -> None:
+    """From now on, `rewrite` sees each module that JAX lowers. The first call counts."""
     global _installed
     with _installing:
         if _installed:
@@ -112,8 +107,6 @@ def intercept(
         _require(core, "jaxpr_const_args")
         _require(mlir, "lower_jaxpr_to_fun", "ctx", "name", "jaxpr", "num_const_args")
         _require(mlir, "lower_jaxpr_to_module", "platforms")
-        _require(compiler, "compile_or_get_cached", "backend", "computation")
-        compiler.compile_or_get_cached = _compiling(compiler.compile_or_get_cached, compile_with)
         util.wrap_name = _keeping_marks(util.wrap_name)
         mlir.lower_jaxpr_to_fun = _noting_functions(mlir.lower_jaxpr_to_fun)
         mlir.lower_jaxpr_to_module = _rewriting(mlir.lower_jaxpr_to_module, rewrite)
@@ -165,13 +158,6 @@ def _rewriting(lower_module: Callable[..., Any], rewrite: Callable[[Lowering], i
     return lower
 
 
-def _compiling(build: Callable[..., Any], compile_with: Callable[[Build, ir.Module], Any]) -> Any:
-    def compile_module(backend: Any, computation: ir.Module, *args: Any, **options: Any) -> Any:
-        return compile_with(lambda module: build(backend, module, *args, **options), computation)
-
-    return compile_module
-
-
 def function_name(function: Callable[..., Any]) -> str:
     """The name that `jax.jit` gives a function."""
     return str(util.fun_name(function))
@@ -191,6 +177,12 @@ def refine_shapes(bytecode: bytes) -> bytes:
 
     options = {"enable_shape_assertions": True, "validate_static_shapes": True}
     return bytes(_jax.mlir.refine_polymorphic_shapes(bytecode, enable_shardy=True, **options))
+
+
+def mhlo_to_stablehlo(bytecode: bytes) -> bytes:
+    from jaxlib import _jax
+
+    return bytes(_jax.mlir.mhlo_to_stablehlo(bytecode))
 
 
 def device_count(module: ir.Module) -> int:
@@ -228,9 +220,12 @@ def put_like(array: Any, like: jax.Array) -> jax.Array:
     return placed
 
 
-def size_algebra() -> Any:
-    """The module of JAX's symbolic sizes, whose class and functions systile observes."""
-    return shape_poly
+SIZE_CLASS = shape_poly._DimExpr
+SIZE_ALGEBRA = shape_poly
+"""The class of JAX's symbolic sizes, and the module that decides questions about them."""
+SIZE_FUNCTIONS = {"compare": "_geq_decision", "bound": "_bounds_decision", "lift": "_dim_as_value"}
+"""The functions of that module which order two sizes, bound one, and make an array of one."""
+ARRAY_FUNCTION_FILES = re.compile(r"jax._src.(numpy|lax|nn|scipy|random|image|ops)")
 
 
 def scope_of(size: Any) -> Any:

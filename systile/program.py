@@ -2,50 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from jaxlib.mlir import ir
 
-from systile.arguments import as_arrays, cut_to, pad_to, real_shape
+from systile.arguments import as_arrays
+from systile.dynamic.buckets import MOST_BUCKETS, Buckets
+from systile.dynamic.cache import BuildCache
+from systile.dynamic.exact import specialise, warn_of_exact_shapes
+from systile.dynamic.ladder import Ladder, Rungs
+from systile.dynamic.padded_call import PaddedCall, Run
 from systile_dialect.attributes import text
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.lattice_type import is_dynamic
-from systile_dialect.signature import REQUIRES, Signature
+from systile_dialect.signature import REQUIRES, Signature, bucket_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target, target_names
 from systile_dialect.traversal import body, main_function, terminator
-from systile_passes import pipeline
 from systile_passes.base import Pass, run_passes
-from systile_passes.infer_extents import InferExtents
-from systile_passes.normalise import Normalise, is_quantised
+from systile_passes.normalise import is_quantised
+from systile_passes.pipeline import Options, Stage, advance, has_changed, may_change, passes_for
 from systile_passes.tile_tensors import COVERAGE, TARGET, VERSION
 
 if TYPE_CHECKING:
-    from systile.dynamic.ladder import Buckets
     from systile.interpreter import Interpreter
     from systile.runtime import Executable
 
 
 class Program:
-    """An immutable module whose entry function is `main`."""
+    """An immutable module whose entry function is `main`, at one stage of the pipeline.
+
+    Every stage takes and gives the same arrays. A tiled `?` module stands for all its buckets:
+    it shows as the smallest, and runs each call in its own.
+    """
 
     def __init__(
         self, module: ir.Module, *, target: Target | None = None, source: Program | None = None
     ) -> None:
         self.module = module
-        marks = module.operation.attributes
-        named = marks[TARGET].value if TARGET in marks else None
+        named = text(module.operation, TARGET)
         self.target = target or (get_target(named) if named in target_names() else None)
         """What it was tiled for."""
         self.source = source
-        """The stage before. Of a tiled program, that is the one that `systile.origin` numbers."""
-        self.meaning: Program | None = None
-        """Of a call's `?` module, the exact trace, which takes the first of its arguments."""
+        """Of a tiled program, the one that `systile.origin` numbers; of that, the original."""
+        # What comes with no source was read from a file, and is verified before it is lowered.
+        tiled = Stage.VERIFIED if source else Stage.TILED
+        self.stage = tiled if VERSION in module.operation.attributes else Stage.WRITTEN
+        self.unknown_extents: UnsupportedError | None = None
+        """Why preparing it left some `?` without an extent, if it did."""
+        self._options: Options | None = None
+        self._family: _Family | None = None
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -63,14 +73,15 @@ class Program:
 
     @property
     def is_tiled(self) -> bool:
-        return VERSION in self.module.operation.attributes
+        """Whether the module is in tile-lattice form."""
+        return self.stage in (Stage.TILED, Stage.VERIFIED)
 
     @cached_property
     def is_dynamic(self) -> bool:
         block = body(self.main)
         return any(map(is_dynamic, (*block.arguments, *terminator(block).operands)))
 
-    @property
+    @cached_property
     def coverage(self) -> float:
         """The share of the original tensor ops that are computed on padded values."""
         if not self.is_tiled:
@@ -91,20 +102,29 @@ class Program:
             copy.operation.attributes[name] = original.attributes[name]
         for op in self.module.body.operations:
             op.operation.clone(ip=ir.InsertionPoint(copy.body))
-        run_passes(copy.operation, passes)
+        if steps := list(passes):
+            run_passes(copy.operation, steps)
         return copy
+
+    def advanced(self, options: Options, stage: Stage) -> Program:
+        """A copy that the pipeline has taken on to a later stage."""
+        module = self.transformed(passes_for(options, self.stage, stage))
+        source = self if stage > Stage.ADAPTED else self.source or self
+        later = Program(module, target=self.target, source=source)
+        later.stage, later._options = stage, options
+        return later
 
     @cached_property
     def prepared(self) -> Program:
         """The same program, inlined and with its extents inferred: what tiling starts from."""
-        if self.is_tiled:
+        if self.stage >= Stage.PREPARED:
             return self
-        prepared = Program(self.transformed([Normalise()]), source=self)
-        # If this fails it stays a valid `?` module. Tiling meets the same error, and reports it.
-        with suppress(UnsupportedError):
-            if self.is_dynamic:
-                run_passes(prepared.module.operation, [InferExtents()])
-        prepared.prepared = prepared
+        prepared = self.advanced(Options(), Stage.INLINED)
+        try:
+            advance(prepared.module.operation, Options(), Stage.INLINED, Stage.PREPARED)
+        except UnsupportedError as reason:
+            prepared.unknown_extents = reason  # It is still a valid `?` module.
+        prepared.stage = Stage.PREPARED
         return prepared
 
     def tile(
@@ -112,9 +132,9 @@ class Program:
         target: str | Target | None = None,
         *,
         strict: bool = False,
-        buckets: Buckets | None = None,
+        buckets: Rungs | None = None,
     ) -> Program:
-        """The program in tile-lattice form. With no target, it is padded only where that pays.
+        """The program in tile-lattice form. With no target, only dynamic axes are padded.
 
         `strict` makes an error of any op that cannot be computed on padded values. A module with
         `?` dimensions is tiled once for each of its `buckets`, as sizes call for them.
@@ -123,26 +143,65 @@ class Program:
         if self.is_tiled:
             raise InputError(f"the program is already tiled, for {self.target or 'its buckets'}")
         if self.is_dynamic:
-            from systile.dynamic.program import Bucketed, Family
-
-            return Bucketed(Family(self, geometry, strict, buckets))
+            return _Family(self, Options(geometry, strict), buckets).shown()
         if buckets is not None:
             raise InputError("buckets need a program with `?` dimensions, but this one is static")
-        platform = None if geometry else _default_platform()
-        passes = pipeline.tiling_passes(geometry, strict=strict, origins=True, platform=platform)
-        return Program(self.prepared.transformed(passes), target=geometry, source=self.prepared)
+        return self.tiled_with(Options(geometry, strict))
+
+    def tiled_with(self, options: Options, bucket: Mapping[str, int] | None = None) -> Program:
+        """The program in tile-lattice form, for one bucket if it has `?` dimensions."""
+        source = self.prepared if self.stage < Stage.LOWERED else Program(self.module).prepared
+        if source.unknown_extents:
+            raise source.unknown_extents
+        sizes = tuple(f"{name}={size}" for name, size in (bucket or {}).items())
+        options = replace(options, bucket=sizes, origins=True)
+        if not (options.target or options.platforms):
+            options = replace(options, platforms=_default_platforms())
+        if passes_for(options, source.stage, Stage.ADAPTED):
+            source = source.advanced(options, Stage.ADAPTED)
+        tiled = source.advanced(options, Stage.VERIFIED)
+        tiled.target = get_target(options.target) if options.target else None
+        return tiled
 
     def lower(self) -> Program:
         """The program in plain StableHLO: pad, slice, select and layout annotations."""
+        if self._family:
+            return self._family.shown(lowered=True)
         return self._lowered if self.is_tiled else self
 
     @cached_property
     def _lowered(self) -> Program:
-        return Lowered(self)
+        options = self._options or self._stored_options()
+        options = replace(options, platforms=options.platforms or _default_platforms())
+        written = self.source and self.source.source
+        if written and not (
+            may_change(written.module.operation, options)
+            and has_changed(self.module.operation, options)
+        ):
+            lowered = Program(written.module, source=self.source)
+            lowered.stage = Stage.LOWERED
+        else:
+            lowered = self.advanced(options, Stage.LOWERED)
+        lowered.source, lowered.signature = self.source, self.signature
+        lowered.coverage = self.coverage
+        return lowered
+
+    def _stored_options(self) -> Options:
+        """The options that a tiled module records in its attributes."""
+        name = text(self.module.operation, TARGET)
+        sizes = tuple(f"{symbol}={size}" for symbol, size in bucket_of(self.main).items())
+        return Options(None if name == "none" else name, bucket=sizes)
 
     def for_arguments(self, *arrays: Any) -> Program:
         """The program that serves these arguments: of a tiled `?` module, their bucket's."""
-        return self
+        if not self._family:
+            return self
+        tiled = self._family.for_arguments(arrays)
+        return tiled.lower() if self.stage is Stage.LOWERED else tiled
+
+    def at_shapes_of(self, arrays: Sequence[Any]) -> Program:
+        """A `?` module as it is for the shapes of these arrays: a static one."""
+        return Program(specialise(self.transformed([]), self.prepared.signature, arrays))
 
     # Running
 
@@ -150,6 +209,8 @@ class Program:
         """Runs through PJRT, on JAX's default device."""
         from systile.runtime import to_device
 
+        if self._family:
+            return self.for_arguments(*arrays).run(*arrays)
         if self.is_tiled:
             return self._lowered.run(*arrays)
         if self.is_dynamic:
@@ -158,15 +219,21 @@ class Program:
 
     def interpret(self, *arrays: Any) -> list[Array]:
         """Runs in the reference interpreter, with every product on the simulator."""
-        return self.call_with(self._interpreter.run, arrays)
+        served = self.for_arguments(*arrays)
+        return served.call_with(served._interpreter.run, arrays)
 
-    def call_with(
-        self, run: Callable[[list[Any]], list[Any]], arguments: Sequence[Any]
-    ) -> list[Any]:
+    def call_with(self, run: Run, arguments: Sequence[Any]) -> list[Any]:
         """Checks the arguments, and gives them to `run` as the module itself takes them."""
         arrays = as_arrays(self.signature, arguments)
-        self._checked_signature.bind(arrays)
-        return run(arrays)
+        sizes = self._checked_signature.bind(arrays)
+        if self.stage is not Stage.LOWERED or not self.signature.symbols:
+            return run(arrays)
+        return self.padded_call(run, arrays, self.padded_call.fit(sizes))
+
+    @cached_property
+    def padded_call(self) -> PaddedCall:
+        """How the module of one bucket is called, once it is lowered."""
+        return PaddedCall(self.signature)
 
     @cached_property
     def _checked_signature(self) -> Signature:
@@ -183,7 +250,8 @@ class Program:
         from systile.runtime import Executable
 
         # XLA has no quantised types.
-        return Executable((self.prepared if is_quantised(self.module.operation) else self).module)
+        has_quantised = is_quantised(self.module.operation)
+        return Executable(Program(self.module).prepared.module if has_quantised else self.module)
 
     @cached_property
     def _interpreter(self) -> Interpreter:
@@ -194,52 +262,60 @@ class Program:
         return Interpreter(self.module, array=array)
 
 
-def _default_platform() -> str:
+def _default_platforms() -> tuple[str]:
     import jax
 
-    return jax.default_backend()
+    return (jax.default_backend(),)
 
 
-class Lowered(Program):
-    """A tiled program in plain StableHLO. It takes and gives the same arrays as before.
+class _Family:
+    """The tiled forms of one `?` program: one for each bucket, or else one for each shape."""
 
-    With symbols, the module itself takes them padded to the bucket, followed by the sizes.
-    """
+    def __init__(self, original: Program, options: Options, rungs: Rungs | None) -> None:
+        self._original, self._options = original, options
+        self._programs = BuildCache[Program | UnsupportedError](MOST_BUCKETS)
+        self._buckets = Buckets(lambda bucket: original.tiled_with(options, bucket), self._programs)
+        self._ladder: Ladder | None = None
+        self._first = original.prepared
+        self._has_warned = False
+        try:
+            if self._first.unknown_extents:
+                raise self._first.unknown_extents
+            ladder = Ladder(self._first.main, rungs)
+            self._first, self._ladder = self._buckets[ladder.smallest()], ladder
+        except UnsupportedError as reason:
+            self._fall_back(reason)
 
-    def __init__(self, tiled: Program, platform: str | None = None) -> None:
-        # What was read from a file has not been through the pipeline's own verifier.
-        checks = [] if tiled.source else pipeline.verifying_passes()
-        is_targeted = text(tiled.module.operation, TARGET) != "none"
-        lowering = pipeline.lowering_passes(
-            [platform or _default_platform()],
-            tuned=not is_targeted,
-            dynamic=bool(tiled.signature.symbols),
-        )
-        module = tiled.transformed([*checks, *lowering])
-        super().__init__(module, target=tiled.target, source=tiled.source)
-        self.signature = tiled.signature
-        self._coverage = tiled.coverage
+    def shown(self, lowered: bool = False) -> Program:
+        """The program that stands for the whole family."""
+        first, prepared = self._first.lower() if lowered else self._first, self._original.prepared
+        target = get_target(self._options.target) if self._options.target else None
+        program = Program(first.module, target=target, source=prepared)
+        program.stage = Stage.LOWERED if lowered else first.stage
+        program.signature, program.coverage = prepared.signature, first.coverage
+        program._family = self
+        return program
 
-    @cached_property
-    def padded(self) -> Signature:
-        return Signature.of(self.main)
+    def for_arguments(self, arguments: Sequence[Any]) -> Program:
+        signature = self._original.prepared.signature
+        arrays = as_arrays(signature, arguments)
+        sizes = signature.bind(arrays)
+        if self._ladder:
+            try:
+                return self._buckets[self._ladder.bucket(sizes)]
+            except UnsupportedError as reason:
+                self._fall_back(reason)
 
-    @property
-    def coverage(self) -> float:
-        return self._coverage
+        def build() -> Program:
+            return self._original.at_shapes_of(arrays).tiled_with(Options(self._options.target))
 
-    def call_with(
-        self, run: Callable[[list[Any]], list[Any]], arguments: Sequence[Any]
-    ) -> list[Any]:
-        if not self.signature.symbols:
-            return super().call_with(run, arguments)
-        arrays = as_arrays(self.signature, arguments)
-        sizes = self.signature.bind(arrays)
-        pairs = zip(arrays, self.padded.inputs, strict=False)
-        padded = [pad_to(array, real_shape(spec, {})) for array, spec in pairs]
-        results = run([*padded, *(np.int32(sizes[name]) for name in self.signature.symbols)])
-        shapes = (real_shape(spec, sizes) for spec in self.signature.outputs)
-        return [
-            x if x.shape == shape else cut_to(x, shape)
-            for x, shape in zip(results, shapes, strict=True)
-        ]
+        exact = self._programs.get((*(array.shape for array in arrays), *sizes.items()), build)
+        assert isinstance(exact, Program)
+        return exact
+
+    def _fall_back(self, reason: UnsupportedError) -> None:
+        if self._options.strict:
+            raise reason
+        if not self._has_warned:
+            warn_of_exact_shapes(reason, stacklevel=5)
+            self._has_warned = True

@@ -16,9 +16,9 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
+from systile.bytecode import as_bytecode
 from systile.devices import require_one_device
-from systile.integration.lowering import untouched
-from systile.loading.bytecode import as_bytecode
+from systile.lowering_scopes import untouched
 from systile_dialect import builder
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.signature import Signature

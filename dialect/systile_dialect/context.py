@@ -5,8 +5,9 @@ from functools import cache
 from types import ModuleType
 
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
+
+from systile_dialect.jaxlib_internals import register_upstream_dialects
 
 
 @cache
@@ -16,7 +17,7 @@ def _registry() -> ir.DialectRegistry:
     bindings = "jaxlib.mlir.dialects.systile"
     sys.modules.setdefault(bindings, ModuleType(bindings))
     registry = ir.DialectRegistry()
-    _jax_mlir_ext.register_dialects(registry)
+    register_upstream_dialects(registry)
     return registry
 
 

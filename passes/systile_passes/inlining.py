@@ -1,10 +1,10 @@
 """Inlines calls. jaxlib's own inliner lacks the func dialect's support, and leaves every one."""
 
 from jaxlib.mlir import ir
-from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 
 from systile_dialect import builder
 from systile_dialect.attributes import text
+from systile_dialect.jaxlib_internals import inline_body
 from systile_dialect.traversal import find_all, function_name, functions
 
 # Any other attribute, such as where to compute or how to shard, would be lost with the call.
@@ -29,7 +29,7 @@ def inline_calls(module: ir.Operation) -> None:
             callee = text(call, "callee")
             if callee in finished and _is_plain(call, named[callee]):
                 with ir.InsertionPoint(call), call.location:
-                    results = _jax_mlir_ext.inlined_func_call(named[callee], list(call.operands))
+                    results = inline_body(named[callee], call.operands)
                 builder.replace(call, results)
         finished.add(name)
 

@@ -12,7 +12,7 @@ from systile_dialect.products import product_of
 from systile_dialect.traversal import body, find_all, is_used, walk
 from systile_passes.base import Pass, remark
 from systile_passes.sparsity.axes import DOT, is_ordinary, links_of, shape_of
-from systile_passes.sparsity.costs import COSTS
+from systile_passes.sparsity.costs import COSTS, Costs
 from systile_passes.sparsity.guards import write_guard
 from systile_passes.sparsity.known import Known
 from systile_passes.sparsity.labels import may_have_dead_tiles
@@ -72,7 +72,7 @@ class SkipDeadTiles(Pass):
             (result, sides)
             for result in reversed(products)
             if (sides := [i for i, value in enumerate(result.owner.operands) if value in patterned])
-            and self.is_large(result.owner.operation)
+            and is_large(result.owner.operation, planner.costs, self.tile)
         ]
         sharded, gone = _sharded(function) if candidates else set(), set[ir.Value]()
         for result, sides in candidates:
@@ -87,12 +87,13 @@ class SkipDeadTiles(Pass):
                 gone |= _rewrite(plan)
                 planner.known.forget(gone)
 
-    def is_large(self, op: ir.Operation) -> bool:
-        """Whether a product could have a tile to spare, and enough to gain by it."""
-        if not all(map(is_ordinary, (*op.operands, op.result))):
-            return False
-        costs, size = COSTS[self.costs], product_of(op, *map(shape_of, (*op.operands, op.result)))
-        return size.k > self.tile and 2 * costs.of(op) >= costs.least_gain
+
+def is_large(op: ir.Operation, costs: Costs, tile: int) -> bool:
+    """Whether a product could have a tile to spare, and enough to gain by it."""
+    if not all(map(is_ordinary, (*op.operands, op.result))):
+        return False
+    size = product_of(op, *map(shape_of, (*op.operands, op.result)))
+    return size.k > tile and 2 * costs.of(op) >= costs.least_gain
 
 
 def pattern_sources(parent: ir.Operation, tile: int) -> list[ir.Value]:

@@ -53,12 +53,20 @@ class VerifyDeadTiles(Pass):
     NAME = "systile-verify-dead-tiles"
 
     def run_on_function(self, function: ir.Operation) -> None:
-        known, labelling = Known(), Labelling()
-        for branch in shortcuts(function):
-            proof = _Proof(branch, known, labelling)
-            results = (terminator(body(branch, n)).operands for n in (0, 1))
-            for sparse, dense in zip(*results, strict=True):
-                proof.match(sparse, dense, {})
+        wholes_of_strips(function)
+
+
+def wholes_of_strips(parent: ir.Operation) -> dict[ir.Operation, ir.Operation]:
+    """Verifies each shortcut, and gives the dense product that each sparse one is a strip of."""
+    known, labelling = Known(), Labelling()
+    wholes: dict[ir.Operation, ir.Operation] = {}
+    for branch in shortcuts(parent):
+        proof = _Proof(branch, known, labelling)
+        results = (terminator(body(branch, n)).operands for n in (0, 1))
+        for sparse, dense in zip(*results, strict=True):
+            proof.match(sparse, dense, {})
+        wholes |= proof.products
+    return wholes
 
 
 class _Proof:
@@ -66,6 +74,7 @@ class _Proof:
         self.branch, self.known, self.dense = branch, known, body(branch, 1)
         self.facts = Facts(known, labelling, self._is_dense, read_guard(branch.operands[0], known))
         self._shown: set[tuple[object, ...]] = set()
+        self.products: dict[ir.Operation, ir.Operation] = {}
 
     def _is_dense(self, value: ir.Value) -> bool:
         return (op := definition(value)) is not None and op.block == self.dense
@@ -124,6 +133,8 @@ class _Proof:
     def _match_ops(self, ours: ir.Operation, theirs: ir.Operation, window: Window) -> None:
         if links_of(ours) is None or meaning(ours) != meaning(theirs):
             raise self._differs(ours.result, "has other attributes than in the dense one")
+        if ours.name == "stablehlo.dot_general":
+            self.products[ours] = theirs
         if KEPT in ours.attributes:
             summed, runs = self._kept(ours, theirs)
             self._require_dead(ours, theirs, window, summed, runs)

@@ -15,9 +15,10 @@ from systile.checking.elements import is_inexact
 from systile.checking.mutation import masks_of
 from systile.checking.running import Runner
 from systile.checking.verdict import Finding, Verdict
-from systile.loading import as_program
+from systile.frontend.capture import as_program
+from systile.frontend.routes.served import Served
 from systile.loading.inputs import with_values
-from systile.program import Lowered, Program
+from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
@@ -25,6 +26,7 @@ from systile_dialect.lattice_type import lattice_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
 from systile_dialect.traversal import walk
+from systile_passes.pipeline import Stage
 
 
 def check(
@@ -40,7 +42,7 @@ def check(
         f_or_program: a function, a `Program`, tiled or not, or anything that `load` takes.
         args: its arguments. A `jax.ShapeDtypeStruct` stands for a random array, and a program
             may be given none at all.
-        target: what to tile for. The default is the device's own geometry.
+        target: what to tile for. With None, only dynamic axes are padded.
         seed: of the random arguments.
         on_stage: is told what is being done, for a progress display.
     """
@@ -82,7 +84,7 @@ def check(
 
 
 def _tiled(program: Program, target: str | Target | None) -> Program:
-    if isinstance(program, Lowered):
+    if program.stage is Stage.LOWERED:
         raise InputError("the program is already lowered: check the result of tile() instead")
     values = (value for op in walk(program.main) for value in op.results)
     if not (program.is_tiled or program.target or any(map(lattice_of, values))):
@@ -105,7 +107,8 @@ def _originals(given: Program, tiled: Program) -> list[Program]:
     """
     if tiled.source is None:
         return []
-    written = given.meaning or (tiled.source.source if given.source else given)
+    written = tiled.source.source if given.source else given
+    written = given.exact if isinstance(given, Served) else written
     if written is None or "!quant." in written.module.operation.get_asm(large_elements_limit=0):
         return [tiled.source]
     return [written, tiled.source]

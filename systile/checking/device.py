@@ -14,7 +14,6 @@ from systile.checking.equivalence import at_output, first_difference, unbounded,
 from systile.checking.running import Runner
 from systile.checking.stepping import Stepping, Trace
 from systile.checking.verdict import Divergence, Finding, counted
-from systile.dynamic.exact import specialised
 from systile.program import Program
 from systile_dialect import builder, dtypes
 from systile_dialect.dtypes import Array
@@ -68,7 +67,7 @@ def _run(program: Program, arguments: Sequence[Array]) -> list[Array]:
 
 def run_untiled(program: Program, arguments: Sequence[Array]) -> list[Array]:
     """Plain XLA's results. A `?` module is compiled for the very shapes, and not for a bucket."""
-    return _run(specialised(program, arguments) if program.is_dynamic else program, arguments)
+    return _run(program.at_shapes_of(arguments) if program.is_dynamic else program, arguments)
 
 
 def _untiled_results(original: Runner) -> list[Array] | None:

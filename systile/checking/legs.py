@@ -18,7 +18,7 @@ from systile_dialect.builder import constant
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import VerifyError
 from systile_dialect.traversal import walk
-from systile_passes.pipeline import verifying_passes
+from systile_passes.pipeline import Options, Stage, passes_for
 from systile_passes.sparsity.marks import GUARD
 
 _POISON_NAMES = {
@@ -30,7 +30,7 @@ _POISON_NAMES = {
 
 def static_leg(tiled: Program) -> Finding:
     try:
-        tiled.transformed(verifying_passes())
+        tiled.transformed(passes_for(Options(), Stage.TILED, Stage.VERIFIED))
     except VerifyError as error:
         return Finding("verifier", "failed", str(error))
     return Finding("verifier", "passed", "every op finds in its operands' padding what it needs")

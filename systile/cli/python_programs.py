@@ -14,7 +14,8 @@ import jax
 from systile.cli.array_files import Named, is_untyped
 from systile.cli.given_inputs import argument_names, by_name, in_order
 from systile.cli.python_files import import_file, user_code
-from systile.loading import as_program, load
+from systile.frontend.capture import as_program
+from systile.loading import load
 from systile.program import Program
 from systile_dialect import dtypes
 from systile_dialect.errors import InputError

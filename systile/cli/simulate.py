@@ -15,7 +15,7 @@ from systile.cli.program_options import (
 )
 from systile.cli.run import require_room, save_results
 from systile.simulation import simulate, tables
-from systile.simulation.driver import DEFAULT_TOLERANCE, with_any_algorithm
+from systile.simulation.driver import DEFAULT_TOLERANCE
 from systile.simulation.result import JSON_VERSION
 from systile.simulator.array import SystolicArray
 from systile.simulator.counts import Counts
@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         _count_topology(options, config or Config(own))
         return 0
     with progress("loading") as stage:
-        program, arguments = with_any_algorithm(lambda on: read_program(options, platform=on))
+        program, arguments = read_program(options)
         if options.output:
             require_room(options.output, len(program.signature.outputs))
         if options.tiled:

@@ -1,1 +1,1 @@
-"""One compile for a whole bucket of sizes."""
+"""What every dynamic program needs: a ladder, a cache of buckets, and the padded call."""

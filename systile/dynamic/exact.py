@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.loading.bytecode import as_bytecode
-from systile.program import Program
+from systile.bytecode import as_bytecode
 from systile_dialect import builder
 from systile_dialect.context import new_context
 from systile_dialect.errors import InputError, SystileError
 from systile_dialect.extent import evaluate
 from systile_dialect.lattice_type import dtype_of, is_dynamic, logical_type
 from systile_dialect.ops import ExtentOp
+from systile_dialect.signature import Signature
 from systile_dialect.traversal import body, main_function, walk
 
 
@@ -30,13 +30,11 @@ def warn_of_exact_shapes(reason: SystileError, stacklevel: int) -> None:
     )
 
 
-def specialised(program: Program, arrays: Sequence[Any]) -> Program:
-    """The `?` module as it is for the shapes of these arrays."""
+def specialise(module: ir.Module, signature: Signature, arrays: Sequence[Any]) -> ir.Module:
+    """A `?` module, which is used up, as it is for the shapes of these arrays."""
     from systile.jax_internals import refine_shapes
 
-    module = program.transformed([])
     main = main_function(module.operation)
-    signature = program.prepared.signature
     scalars, sizes = signature.scalars, signature.bind(arrays)
     with module.context, main.location:
         _forget_extents(main, sizes)
@@ -56,7 +54,7 @@ def specialised(program: Program, arrays: Sequence[Any]) -> Program:
         shapes = ", ".join(str(list(array.shape)) for array in arrays)
         reason = str(error).partition("\n")[0]
         raise InputError(f"the program does not take the shapes {shapes}: {reason}") from None
-    return Program(ir.Module.parse(refined, new_context()))
+    return ir.Module.parse(refined, new_context())
 
 
 def _forget_extents(main: ir.Operation, sizes: Mapping[str, int]) -> None:

@@ -16,7 +16,7 @@ from systile_dialect.products import PRODUCTS
 from systile_dialect.signature import ranges_of, symbols_of
 from systile_dialect.traversal import walk
 
-Buckets: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]]
+Rungs: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]]
 
 _LANES = 128
 # XLA takes as long to compile one op as to do some twenty times this many multiply-adds. Padding
@@ -40,7 +40,7 @@ def _rungs(name: str, sizes: Any) -> list[int]:
     return sorted(set(map(int, listed)))
 
 
-def own_rungs(buckets: Buckets | None, symbols: Sequence[str]) -> dict[str, list[int]]:
+def own_rungs(buckets: Rungs | None, symbols: Sequence[str]) -> dict[str, list[int]]:
     """The user's ladder for each symbol that has one."""
     if buckets is None:
         return {}
@@ -80,7 +80,7 @@ class Ladder:
     """The buckets of one prepared function. The same sizes always get the same bucket."""
 
     def __init__(
-        self, function: ir.Operation, buckets: Buckets | None, derived: Collection[str] = ()
+        self, function: ir.Operation, buckets: Rungs | None, derived: Collection[str] = ()
     ) -> None:
         """The symbols in `derived` get no rungs."""
         self.symbols = [name for name in symbols_of(function) if name not in derived]

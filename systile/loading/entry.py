@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jaxlib.mlir import ir
 
-from systile.loading.bytecode import as_bytecode, parse_trusted
+from systile.bytecode import as_bytecode, parse_trusted
 from systile.loading.effects import detach_from_host
 from systile.loading.exporters import as_stablehlo, flatten_tuples
 from systile.loading.formats import ONE_PROGRAM

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from systile.loading.bytecode import as_bytecode, parse_trusted
+from systile.bytecode import as_bytecode, parse_trusted
 from systile.loading.formats import ELIDED
 from systile_dialect import builder, dtypes
 from systile_dialect.constants import read_constant, storage_dtype
@@ -35,10 +35,10 @@ def as_stablehlo(module: ir.Module) -> ir.Module:
         run_passes(root, [upgrade, "vhlo-legalize-to-stablehlo"])
     if "mhlo" not in dialects:
         return module
-    from jaxlib import _jax
+    from systile.jax_internals import mhlo_to_stablehlo
 
     try:
-        return parse_trusted(_jax.mlir.mhlo_to_stablehlo(as_bytecode(root)), module.context)
+        return parse_trusted(mhlo_to_stablehlo(as_bytecode(root)), module.context)
     except RuntimeError:
         return module  # Some of MHLO has no StableHLO form. XLA runs it all the same.
 

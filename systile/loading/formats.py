@@ -11,8 +11,8 @@ from typing import IO
 
 from jaxlib.mlir import ir
 
+from systile.bytecode import ARTIFACT, MAGIC, parse_bytecode
 from systile.loading import limits
-from systile.loading.bytecode import ARTIFACT, MAGIC, parse_bytecode
 from systile_dialect.errors import InputError
 from systile_dialect.locations import SourceLine, user_line
 

@@ -2,7 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from systile.loading.bytecode import as_bytecode, parse_trusted
+from systile.bytecode import as_bytecode, parse_trusted
 from systile_dialect.lattice_type import is_dynamic
 from systile_dialect.traversal import body, main_function, walk
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jaxlib.mlir import ir
 
-from systile.loading.bytecode import as_bytecode, parse_trusted
+from systile.bytecode import as_bytecode, parse_trusted
 from systile.loading.entry import as_entry_program
 from systile.loading.formats import is_jax_export, name_of, parse_module, read_file
 from systile.loading.refining import refined

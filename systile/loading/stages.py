@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.loading.bytecode import as_bytecode, parse_bytecode, parse_trusted
+from systile.bytecode import as_bytecode, parse_bytecode, parse_trusted
 from systile.loading.effects import detach_from_host
 from systile_dialect import builder, dtypes
 from systile_dialect.attributes import kind_of

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import pkgutil
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib import import_module
 from typing import NamedTuple
 
 from jaxlib.mlir import passmanager
 from jaxlib.mlir.dialects import stablehlo
 
-import systile_passes
 from systile.opt.inliner import Inliner
 from systile.opt.pass_options import build_pass, format_options, options_of, type_name
 from systile.opt.pipeline_text import Element, format_pipeline, parse_pipeline
@@ -22,10 +19,6 @@ from systile_dialect.context import new_context
 from systile_dialect.errors import InputError
 from systile_passes import pipeline
 from systile_passes.base import PASSES, Pass
-
-# Importing a pass registers it, and not every pass is in a pipeline.
-for _module in pkgutil.iter_modules(systile_passes.__path__, "systile_passes."):
-    import_module(_module.name)
 
 ENTRY_POINTS = "systile.passes"
 

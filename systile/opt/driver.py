@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
+from systile.bytecode import as_bytecode
 from systile.loading import formats
-from systile.loading.bytecode import as_bytecode
 from systile.loading.stages import parse_export
 from systile.opt import printing
 from systile.opt.catalogue import Step

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from jaxlib.mlir import ir
 
+from systile.bytecode import as_bytecode, parse_trusted
 from systile.checking import compare
 from systile.checking.verdict import Finding
-from systile.loading.bytecode import as_bytecode, parse_trusted
 from systile.loading.entry import as_entry_program, is_public
 from systile.loading.inputs import random_arguments
 from systile.opt.catalogue import Step

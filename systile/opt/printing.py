@@ -8,7 +8,7 @@ from argparse import Namespace
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from systile.loading.bytecode import as_bytecode
+from systile.bytecode import as_bytecode
 from systile_dialect.errors import InputError
 
 

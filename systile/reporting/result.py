@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from systile.loading import as_program, inputs
+from systile.frontend.capture import as_program
+from systile.loading import inputs
 from systile.program import Program
 from systile.reporting.advice import Advice, advise
 from systile.reporting.costs.layouts import is_tpu

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any
 
+from systile.frontend.capture import as_program
 from systile.interpreter import POISONS, Interpreter
-from systile.loading import as_program
 from systile.loading.inputs import with_values
-from systile.program import Lowered, Program
 from systile.simulation.recorder import Recorder
 from systile.simulation.result import Simulation
 from systile.simulator.array import SystolicArray
 from systile_dialect.errors import InputError
 from systile_dialect.target import Target
 from systile_dialect.targets import DEFAULT_TARGET, get_target
-from systile_passes.skip_dead_tiles import SkipDeadTiles
+from systile_passes.pipeline import Options, Stage
 
 DEFAULT_TOLERANCE = 1e-4
 
@@ -41,31 +39,15 @@ def simulate(
         raise InputError(f"the tolerance must be positive, but is {tolerance!r}")
     if not isinstance(array, SystolicArray | None):
         raise InputError(f"array must be a SystolicArray, but is {array!r}")
-    program, arguments = with_any_algorithm(
-        lambda platform: as_program(f_or_program, args, platform=platform)
-    )
+    program, arguments = as_program(f_or_program, args)
     arguments = with_values(program, arguments)
     program = program.for_arguments(*arguments)
     # Only now has a function with dynamic axes its own target.
     chosen = get_target(target or program.target or DEFAULT_TARGET)
-    module = program.prepared.module
-    if not (
-        program.is_tiled or isinstance(program, Lowered)
-    ):  # Otherwise the compiler has done this.
-        module = program.prepared.transformed([SkipDeadTiles()])
+    module = program.module
+    if program.stage < Stage.SPARSE:
+        module = program.prepared.advanced(Options(chosen), Stage.SPARSE).module
     recorder = Recorder(module.operation, chosen, array, tolerance)
     interpreter = Interpreter(module, matmul=recorder.multiply, evaluators=recorder.evaluators())
     outputs = program.call_with(partial(interpreter.run, poison=POISONS["zero"]), arguments)
     return Simulation(chosen, recorder.array, outputs, recorder.products(), tolerance)
-
-
-def with_any_algorithm(
-    trace: Callable[[str | None], tuple[Program, list[Any]]],
-) -> tuple[Program, list[Any]]:
-    """Traces for this machine or, if JAX refuses a dot algorithm such as tf32 here, for a GPU."""
-    try:
-        return trace(None)
-    except ValueError as error:
-        if "is not supported by dot_general on CPU" not in str(error):
-            raise
-        return trace("cuda")

@@ -14,7 +14,6 @@ from systile.interpreter import EVALUATORS, Evaluator, Kernel, Node
 from systile.interpreter.state import RUN
 from systile.simulation.accuracy import Accuracy, measure
 from systile.simulation.result import ProductRun
-from systile.simulation.strips import wholes_of_strips
 from systile.simulator.array import SystolicArray
 from systile.simulator.counts import Counts, count_strips
 from systile.simulator.numerics import EXACT, Precision
@@ -24,6 +23,7 @@ from systile_dialect.lattice_type import LatticeType, dtype_of, lattice_of
 from systile_dialect.locations import user_line
 from systile_dialect.products import PRODUCTS, Product, product_of
 from systile_dialect.target import Target
+from systile_passes.verify_dead_tiles import wholes_of_strips
 
 _Shapes = tuple[tuple[int, ...], ...]
 

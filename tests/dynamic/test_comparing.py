@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import systile
-from systile.dynamic.symbolic.comparing import compute_the_same
+from systile.frontend.routes.symbolic.comparing import compute_the_same
 
 X = np.ones((6, 6), np.float32)
 ROWS = np.arange(3)

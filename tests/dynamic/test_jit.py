@@ -11,8 +11,8 @@ import pytest
 from jax import lax
 
 import systile
-from systile.dynamic import jit as dynamic_jit
 from systile.dynamic.exact import ExactShapeWarning
+from systile.frontend.routes import jit as dynamic_jit
 from systile_dialect.errors import InputError, UnsupportedError
 
 pytestmark = pytest.mark.filterwarnings("error::systile.dynamic.exact.ExactShapeWarning")
@@ -390,7 +390,7 @@ def test_threads_share_one_compile():
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(dynamic_jit, "MOST_EXECUTABLES", 2)
+    monkeypatch.setattr(dynamic_jit, "MOST_BUCKETS", 2)
     g = systile.jit(jnp.sum, dynamic="n", buckets=[1, 2, 3])
     assert [float(g(np.ones(n, "f4"))) for n in (1, 2, 3, 2, 1)] == [1, 2, 3, 2, 1]
     assert g.compiles == 4

@@ -6,7 +6,7 @@ import numpy as np
 
 import systile
 from systile.dynamic.ladder import Ladder, default_rungs
-from systile.dynamic.survey import Survey
+from systile.frontend.routes.warming import Survey
 
 
 def ladder(f, width, buckets=None):

@@ -4,7 +4,9 @@ import copy
 import importlib
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +23,10 @@ ORDINARY = (18, 23, 35, 50, 63)
 
 def is_plain_number(value):
     return type(value) is int
+
+
+def is_long(config):
+    return type(config.length) is int and config.length > 40
 
 
 def caught(compute, otherwise):
@@ -54,6 +60,14 @@ CASES = {
     "a dict": (lambda x, n: x * {(6,): 4}.get(x.shape, 1), [6]),
     "text": (lambda x, n: x * (f"{x.shape}" == "(6,)"), [6]),
     "text from JAX": (lambda x, n: x * ("[6]" in repr(x)), [6]),
+    "a negative count": (lambda x, n: jnp.tile(x[:2], n - 10), [3]),
+    "a negative number of keys": (lambda x, n: jax.random.bits(jax.random.key(0), (n - 10,)), [3]),
+    "NumPy's division by zero": (lambda x, n: x * (np.int64(100) // (n // 10)), [6]),
+    "NumPy's integers": (lambda x, n: x * (np.add(n, np.int8(70)) > 0), [60]),
+    "types of arrays": (lambda x, n: x * (jax.typeof(x) == jax.typeof(np.ones(6, "f"))), [6]),
+    "a range in bf16": (lambda x, n: jnp.arange(n, 0, -1, dtype=jnp.bfloat16).astype("f"), [300]),
+    "its type, as an attribute": (lambda x, n: x * is_long(SimpleNamespace(length=n)), []),
+    "another thread": (lambda x, n: x * ThreadPoolExecutor(1).submit(lambda: n == 6).result(), [6]),
     "a pickle": (lambda x, n: x * (pickle.loads(pickle.dumps(n)) == 6), [6]),
     "a copy": (lambda x, n: x * (copy.deepcopy(n) > 40), []),
     "a float that equals it": (lambda x, n: x * (n == 6.0), [6]),
@@ -88,6 +102,7 @@ def assert_as_jit(ours, plain, *args):
         np.testing.assert_allclose(got, wanted, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_the_answer_is_that_of_jit(name):
     case, special = CASES[name]
@@ -153,3 +168,10 @@ def test_an_associative_scan_keeps_the_tree_of_its_combinations():
         x = np.arange(n, dtype=np.int32)
         np.testing.assert_array_equal(ours(x), jax.jit(f)(x))
     assert ours.compiles == 1
+
+
+def test_an_associative_scan_still_refuses_unequal_lengths():
+    ours = systile.jit(lambda *xs: lax.associative_scan(lambda a, b: b, xs), dynamic=("n", "m"))
+    ours(data(9), data(9))
+    with pytest.raises(ValueError, match="same first dimension"):
+        ours(data(9), data(7))

@@ -12,10 +12,10 @@ import pytest
 from jax import lax
 
 import systile
-from systile.dynamic import plans
 from systile.dynamic.exact import ExactShapeWarning
-from systile.dynamic.symbolic import observers, route
-from systile.jax_internals import size_algebra
+from systile.frontend.routes import plans
+from systile.frontend.routes.symbolic import observers, route
+from systile.jax_internals import SIZE_ALGEBRA, SIZE_CLASS
 from systile_dialect.errors import UnsupportedError, VerifyError
 
 pytestmark = pytest.mark.filterwarnings("error::systile.dynamic.exact.ExactShapeWarning")
@@ -118,7 +118,7 @@ def test_a_fallback_in_a_library_names_the_library(tmp_path, monkeypatch):
         systile.jit(lambda x: spectra.f(x), dynamic="n")(ones(5))
 
 
-@pytest.mark.parametrize("failing", ["tile_for", "Executable"])
+@pytest.mark.parametrize("failing", ["Bucket", "Executable"])
 def test_a_failure_of_systile_itself_falls_back(failing, monkeypatch):
     def fail(*_, **__):
         raise VerifyError("a rule is broken")
@@ -135,12 +135,12 @@ def test_the_observers_pass_their_own_test():
 
 
 def test_the_exact_route_serves_if_an_observer_fails_its_test(monkeypatch):
-    monkeypatch.delitem(observers._METHODS, "__hash__")
+    monkeypatch.delitem(observers._METHODS, "__bool__")
     for cached in ("_patches", "_unobserved_use"):
         monkeypatch.setattr(observers, cached, getattr(observers, cached).__wrapped__)
     g = systile.jit(lambda x: x.mean(), dynamic="n")
     assert [float(g(ones(n))) for n in (3, 5)] == [1, 1]
-    assert "cannot observe `hash(n)`" in g.explain(ones(5))
+    assert "cannot observe `bool(n % 2)`" in g.explain(ones(5))
     assert g.compiles == 1
 
 
@@ -172,7 +172,7 @@ def test_clearing_the_caches_of_jax_clears_ours():
 
 def test_plain_jax_is_as_it_was():
     def state():
-        owners = size_algebra(), size_algebra()._DimExpr, jax.lax, jnp
+        owners = SIZE_ALGEBRA, SIZE_CLASS, jax.lax, jnp
         return [dict(vars(owner)) for owner in owners], sys.gettrace()
 
     f, runs = counting(lambda x: x + 1)
@@ -230,3 +230,28 @@ def test_check_compares_with_the_exact_trace(monkeypatch):
     verdict = systile.check(systile.jit(lambda x: x * next(scales), dynamic="n"), ones(5))
     assert not verdict.ok
     assert "jax.jit's trace" in str(verdict)
+
+
+def test_a_probe_neither_warns_nor_exits():
+    def f(x):
+        if len(x) > 30:
+            warnings.warn("too long", stacklevel=1)
+        if len(x) > 60:
+            sys.exit()
+        return x.sum()
+
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        assert systile.jit(f, dynamic="n")(ones(9)) == 9
+    assert not seen
+
+
+def test_warm_up_compiles_a_special_size_of_an_array_of_keys():
+    g = systile.jit(lambda k: jax.random.key_data(k) if len(k) > 1 else k, dynamic="n", buckets=[8])
+    g.warm_up(jax.random.split(jax.random.key(0), 5))
+    assert g.compiles == 2
+
+
+def test_a_symbolic_capture_says_what_needs_real_sizes():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    with pytest.raises(UnsupportedError, match=r"needed as a Python number.* give real sizes"):
+        systile.capture(lambda x: x / len(x), shape)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from collections import Counter
 
 import jax
@@ -13,7 +12,6 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import systile
-from systile_passes.find_sharded_axes import ShardedAxes
 from tests.integration.helpers import TPU, assert_close, is_tiled, products
 
 jit = functools.partial(systile.jit, target=TPU)
@@ -78,15 +76,8 @@ def test_automatic_sharding(strategy):
 
 @pytest.mark.parametrize("strategy", ["fully sharded", "sequence"])
 def test_conflicting_shardings_cost_no_collective(strategy):
-    with warnings.catch_warnings(action="ignore"):  # Either executable will do.
+    with pytest.warns(UserWarning, match="jit_step runs untiled, because padding it could add"):
         assert_like_jax(jit(step), jax.jit(step), *placed(make_mesh(), STRATEGIES[strategy]))
-
-
-def test_the_plain_executable_is_kept_if_padding_would_add_a_collective(monkeypatch):
-    monkeypatch.setattr(ShardedAxes, "of", lambda self, value: [])
-    _, up, down = placed(make_mesh(), STRATEGIES["tensor"])
-    with pytest.warns(UserWarning, match="jit_matmul runs untiled, because padding it would add"):
-        assert_like_jax(jit(jnp.matmul), jax.jit(jnp.matmul), up, down)
 
 
 def test_a_sharding_does_not_spread_through_a_padded_argument():

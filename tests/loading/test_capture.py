@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import systile
-from systile.loading import as_program
+from systile.frontend.capture import as_program
 from systile_dialect.builder import argument_attributes
 from systile_dialect.constants import read_constant
 from systile_dialect.locations import user_line

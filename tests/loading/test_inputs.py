@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systile
-from systile.loading import as_program
+from systile.frontend.capture import as_program
 from systile.loading.inputs import Shaped, random_arguments, random_arrays, with_values
 from systile_dialect import dtypes
 from systile_dialect.errors import InputError

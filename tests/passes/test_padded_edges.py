@@ -8,7 +8,7 @@ from jax import lax
 
 import systile
 from systile.interpreter import Interpreter
-from systile_passes.cpu_faults import HAS_CPU_FAULTS
+from systile_passes.backends.cpu.avoid_faults import HAS_CPU_FAULTS
 
 COMBINERS = {
     "an init that is not neutral": (0.0, jnp.logaddexp),

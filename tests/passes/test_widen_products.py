@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import systile
-from systile_passes import widen_products
+from systile_passes.backends.cpu import widen_products
 
 
 def operands(rows, dtype):
@@ -21,7 +21,6 @@ def product_types(f, *arrays, platform="cpu"):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, w: x @ w,
         lambda x, w: x.astype("i4") @ w.astype("i4"),
         lambda x, w: jnp.dot(x, w, preferred_element_type="f"),
     ],
@@ -32,9 +31,13 @@ def test_int8_is_summed_in_int32_with_the_same_result(f):
     np.testing.assert_array_equal(systile.jit(f)(*arrays), jax.jit(f)(*arrays), strict=True)
 
 
-def test_one_row_and_other_platforms_are_left_alone():
-    assert product_types(lambda x, w: x @ w, *operands(1, "i1")) == ["i8"] * 3
-    assert product_types(lambda x, w: x @ w, *operands(9, "i1"), platform="tpu") == ["i8"] * 3
+def test_one_row_other_platforms_and_a_wrapping_sum_are_left_alone():
+    def f(x, w):
+        return jnp.dot(x, w, preferred_element_type="f")
+
+    assert product_types(f, *operands(1, "i1")) == ["i8", "i8", "f32"]
+    assert product_types(f, *operands(9, "i1"), platform="tpu") == ["i8", "i8", "f32"]
+    assert product_types(lambda x, w: x @ w, *operands(9, "i1")) == ["i8"] * 3
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def attention(models: Path) -> Iterator[Row]:
 def products(models: Path) -> Iterator[Row]:
     kinds: list[tuple[str, Any, Callable[..., Any], tuple[int, ...]]] = [
         ("bf16", jnp.bfloat16, jnp.matmul, (1, 8, 128, 2048)),
-        ("int8", np.int8, jnp.matmul, (1, 8, 64)),
+        ("int8 into f32", np.int8, partial(jnp.dot, preferred_element_type=np.float32), (1, 8, 64)),
         ("int8 into int32", np.int8, partial(jnp.dot, preferred_element_type=np.int32), (1, 2048)),
     ]
     for name, dtype, f, counts in kinds:

@@ -74,8 +74,5 @@ class Costs:
         return total
 
 
-COSTS = {
-    "cpu": Costs(multiply_add=0.005, read=0.06, write=0.15, kernel=600, least_gain=30_000),
-    "matrix-unit": Costs(multiply_add=1),
-}
-"""XLA's CPU backend, as measured; and a named target, where only the array's work is counted."""
+COSTS = {"matrix-unit": Costs(multiply_add=1)}
+"""For a named target, where only the array's work is counted. Each back end adds its own."""

@@ -11,7 +11,7 @@ import jax
 
 from systile.checking.fuzzing import attending, computing, control, moving, sliding
 from systile.checking.fuzzing.draft import Draft, Unfit
-from systile.loading import capture
+from systile.frontend.capture import capture
 from systile.program import Program
 from systile_dialect.dtypes import Array
 from systile_dialect.target import Target

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.integration.jit import jit
+from systile.frontend.jit import jit
 
 # In a rule, {i} is an integer, {r} a float, {q} a question, {k} a small constant and {s} a size.
 # The first list of each pair is exact integer algebra, and the second is all else.

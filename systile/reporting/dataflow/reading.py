@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.loading.functions import DONATED
+from systile.frontend.capture import DONATED
 from systile.program import Program
 from systile.reporting.dataflow.graph import Block, Graph, Node, Role, Tensor
 from systile.reporting.dataflow.products import LOCAL_PRODUCTS, Sharded

@@ -1,0 +1,1 @@
+"""What is particular to one of XLA's backends. Each has a folder here."""

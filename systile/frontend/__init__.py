@@ -1,0 +1,1 @@
+"""From JAX to the compiler: `capture`, and `jit` with its place inside JAX's own lowering."""

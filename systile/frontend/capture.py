@@ -1,0 +1,138 @@
+"""`capture`: the program of a Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+
+from systile.frontend.jaxprs import equations
+from systile.loading.sources import load
+from systile.loading.stages import stored_form
+from systile.program import Program
+from systile_dialect import builder
+from systile_dialect.errors import InputError
+
+DONATED = "systile.donated"
+_CALLBACKS = ("pure_callback", "io_callback", "debug_callback", "debug_print", "buffer_callback")
+
+
+def capture(function: Callable[..., Any], *args: Any, platform: str | None = None) -> Program:
+    """Traces `function` as `jax.jit` would. The program takes the leaves of `args`, in order.
+
+    A leaf is an array, a number or a `jax.ShapeDtypeStruct`, whose shape may be symbolic. Other
+    leaves, static arguments of a jitted function, and arrays that it closes over, become part
+    of the program. `platform` selects JAX's lowering rules; the default is this machine's,
+    which also serves a function with callbacks, since JAX lowers those for no other.
+    """
+    import jax
+
+    from systile.lowering_scopes import untouched
+
+    if not callable(function):
+        raise InputError(f"cannot capture a {type(function).__name__}: give a function")
+    traced = _traced_part(function, args)
+    leaves = jax.tree.leaves(traced)
+
+    # A new function, so that JAX's caches neither serve it a tiled module nor keep this plain one.
+    @wraps(function, updated=())
+    def as_written(*tracers: Any) -> Any:
+        def merged(tracer: Any, given: Any) -> Any:
+            return given if tracer is None else tracer
+
+        return function(*jax.tree.map(merged, tracers, args, is_leaf=lambda x: x is None))
+
+    jitted = jax.jit(as_written, keep_unused=True)
+    platforms = (platform,) if platform else None
+    with untouched():
+        if any(jax.export.is_symbolic_dim(size) for leaf in leaves for size in np.shape(leaf)):
+            from systile.frontend.routes.symbolic.tracing import export_guarded
+
+            program = export_guarded(jitted, traced, platforms)
+        else:
+            program = load(_lower(jitted.trace(*traced), platforms))
+    _mark_donated(program, function, traced)
+    return program
+
+
+def _lower(traced: Any, platforms: tuple[str] | None) -> Any:
+    """Lowers for these platforms; or for another, if the function has what JAX would refuse."""
+    steps = list(equations(traced.jaxpr.jaxpr))
+    if any(step.primitive.name in _CALLBACKS for step in steps):
+        return traced.lower()
+    try:
+        return traced.lower(lowering_platforms=platforms)
+    except ValueError:
+        if platforms or not any(map(_names_algorithm, steps)):
+            raise
+    return traced.lower(lowering_platforms=("cuda",))  # Such as for tf32, which a CPU lacks.
+
+
+def _names_algorithm(step: Any) -> bool:
+    import jax
+
+    kinds = jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset
+    return isinstance(step.params.get("precision"), kinds)
+
+
+def _mark_donated(program: Program, function: Callable[..., Any], args: Sequence[Any]) -> None:
+    """For estimates of memory. It is not XLA's mark, so running the program deletes no array."""
+    import jax
+
+    from systile.jax_internals import donated_positions
+
+    if donated := donated_positions(function):
+        flags = [i in donated for i, arg in enumerate(args) for _ in jax.tree.leaves(arg)]
+        with program.module.context:
+            pairs = zip(builder.argument_attributes(program.main), flags, strict=True)
+            marked = [own | {DONATED: ir.UnitAttr.get()} if flag else own for own, flag in pairs]
+            builder.set_argument_attributes(program.main, marked)
+
+
+def as_program(
+    source: Any, args: Sequence[Any], *, platform: str | None = None
+) -> tuple[Program, list[Any]]:
+    """The program of a function or of anything that `load` takes, and its flat arguments.
+
+    A `jax.ShapeDtypeStruct` stays one: `inputs.with_values` turns those into arrays.
+    """
+    import jax
+
+    if not callable(source):
+        return load(source), [stored_form(leaf) for leaf in jax.tree.leaves(args)]
+    # A function with dynamic axes has its own program, traced for this machine.
+    own = getattr(type(source), "program_for", None) if platform is None else None
+    program = (own and own(source, *args)) or capture(source, *args, platform=platform)
+    leaves = [*map(stored_form, jax.tree.leaves(_traced_part(source, args)))]
+    leaves += getattr(program, "inputs", ())
+    specs = program.signature.inputs
+    return program, [_as_traced(x, spec.dtype) for x, spec in zip(leaves, specs, strict=True)]
+
+
+def _as_traced(leaf: Any, dtype: np.dtype[Any]) -> Any:
+    """JAX types Python's numbers, and narrows 64-bit arrays unless x64 is enabled."""
+    import jax
+
+    if getattr(leaf, "dtype", None) is not None and leaf.dtype == dtype:
+        return leaf
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf.update(dtype=dtype)
+    return np.asarray(leaf).astype(dtype)
+
+
+def _traced_part(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, ...]:
+    """`args` with None for whatever is static. Equinox models have functions among their leaves."""
+    import jax
+
+    from systile.jax_internals import static_positions
+
+    def traced(leaf: Any) -> Any:
+        is_array = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
+        return leaf if is_array or isinstance(leaf, Number) else None
+
+    static = {index if index >= 0 else index + len(args) for index in static_positions(function)}
+    return tuple(None if i in static else jax.tree.map(traced, x) for i, x in enumerate(args))

@@ -1,0 +1,1 @@
+"""`systile.jit(f, dynamic=...)`: the routes by which a call finds its bucket."""

@@ -1,0 +1,86 @@
+"""Says in plain words how a call is served, why, and what would serve it better."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from textwrap import shorten
+
+from systile.text import printable
+from systile_dialect.errors import SystileError, UnsupportedError, UnsupportedOpError
+
+
+class OpsVary(UnsupportedError):
+    """No two sizes give a function the same ops."""
+
+
+_FIXED = "give that axis a fixed length"
+# For ops by their kind and trouble: what the user wrote, and what to do about it.
+_CONSTRUCTS = {
+    r"fft": ("an FFT along a dynamic axis", f"{_FIXED}, as with jnp.fft.fft(x, n=1024)"),
+    r"callback": (
+        "a callback, such as jax.debug.print or Equinox's error_if",
+        "move it out of the function; for Equinox, set EQX_ON_ERROR=nan",
+    ),
+    r"lapack|solver|blas|cholesky|triangular_solve|Eigh|Qr|Lu": (
+        "a factorisation or solve with a dynamic size",
+        "an iterative solver, such as jax.scipy.sparse.linalg.cg, keeps its buckets",
+    ),
+    r"rng_bit_generator": ("random bits of the rbg kind", "use JAX's default keys, threefry2x32"),
+    r"reduce.* init": (
+        "a reduction",
+        "start it from a neutral constant, and apply the init afterwards",
+    ),
+    r"ApproxTopK": ("approx_max_k or approx_min_k", "use lax.top_k"),
+    r"conv.* kernel": ("a convolution whose kernel has a dynamic size", _FIXED),
+}
+_VARYING = (
+    "if this is a Python loop over a size, write it as lax.scan or lax.fori_loop, with no unroll; "
+    "if it is associative_scan, call it as jax.lax.associative_scan"
+)
+# For the uses of a size that need the exact route, and that the model makes itself.
+_SAVING_A_TRACE = {
+    r"as a Python number$|to NumPy$": "write x.shape[0] for len(x), and jnp for math and np",
+    r"not on Python's integers$": "let JAX compute it, as in jnp.float32(n) * 0.3",
+}
+
+
+def as_unsupported(error: Exception) -> UnsupportedError:
+    """Any failure on the way to a bucket, as a reason to do without one."""
+    if isinstance(error, UnsupportedError):
+        return error
+    where = error.where if isinstance(error, SystileError) else None
+    text = (error.message if isinstance(error, SystileError) else str(error)).strip()
+    detail = f"{type(error).__name__}: {text.partition(chr(10))[0]}"
+    return UnsupportedError(f"systile itself failed on this function ({detail})", where)
+
+
+def with_remedy(reason: UnsupportedError) -> str:
+    """The reason's message, with the construct that the user wrote, its code, and any remedy."""
+    construct, remedy = _construct_and_remedy(reason)
+    code = reason.where and linecache.getline(reason.where.file, reason.where.line).strip()
+    return "".join(
+        [
+            f"{construct}: " if construct else "",
+            reason.message,
+            f", at `{printable(shorten(code, 100))}`" if code else "",
+            f" (remedy: {remedy})" if remedy else "",
+        ]
+    )
+
+
+def _construct_and_remedy(reason: UnsupportedError) -> tuple[str, str]:
+    if isinstance(reason, OpsVary):
+        return "", _VARYING
+    table = _CONSTRUCTS
+    if not isinstance(reason, UnsupportedOpError):
+        table = {pattern: ("", remedy) for pattern, remedy in _SAVING_A_TRACE.items()}
+    matching = (entry for pattern, entry in table.items() if re.search(pattern, reason.message))
+    return next(matching, ("", ""))
+
+
+class Explanation(str):
+    """Text that also reads well as the result of a line in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,153 @@
+"""From a function to a `?` module by one trace with symbolic sizes, and the sizes it serves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from systile.frontend.jaxprs import equations
+from systile.frontend.routes.sizes import Specs, as_extent, conditions
+from systile.frontend.routes.symbolic.observers import recording
+from systile.frontend.routes.symbolic.recorder import Help, Recorder
+from systile.frontend.routes.traces import Results, Sizes, Subject, Trace
+from systile.loading import load
+from systile.program import Program
+from systile_dialect import dtypes
+from systile_dialect.errors import UnsupportedError
+from systile_dialect.extent import Extent, symbol, symbols
+from systile_dialect.signature import Requirement, set_requirements
+
+_UNREMARKABLE = 101
+_EXACT_IN_F32 = 2**24
+_RETYPING = ("convert_element_type", "copy")
+
+
+@dataclass(frozen=True)
+class SymbolicTrace:
+    """A trace, with the guards and doubts that `recorder` explains."""
+
+    results: Results
+    program: Program
+    guards: tuple[Extent, ...]
+    doubts: tuple[Extent, ...]
+
+
+class Pinned(Exception):
+    """The function singles out the very sizes of the call, so no symbol is left."""
+
+
+def trace_symbolically(subject: Subject, sizes: Sizes) -> SymbolicTrace:
+    """Traces the path that these sizes take. Raises UnsupportedError if the trace cannot serve."""
+    return _trace(subject.resized(sizes), subject.specs, sizes)
+
+
+def _trace(subject: Subject, specs: Specs, sizes: Sizes) -> SymbolicTrace:
+    if not sizes:
+        raise Pinned
+    trace, recorder = _with_least_help(subject, specs, sizes)
+    # Where the guards leave a symbol one size, JAX does better with the number.
+    if not recorder.refusal and (pinned := recorder.pinned()):
+        free = {name: size for name, size in sizes.items() if name not in pinned}
+        rest = _trace(subject, specs.fixing(pinned), free)
+        gaps = [symbol(name) - size for name, size in pinned.items()]
+        return replace(rest, guards=(*gaps, *(-gap for gap in gaps), *rest.guards))
+    if reason := recorder.refusal or recorder.error:
+        raise reason
+    assert trace
+    steps = list(equations(trace.traced.jaxpr.jaxpr))
+    _guard_dimensions(steps, recorder)
+    _expect_narrow_values_to_fit(steps, recorder)
+    stated = [each for constraint in specs.constraints for each in conditions(constraint)]
+    given = [*(symbol(name) - 1 for name in sizes), *stated]
+    program = _requiring(trace.program, [*given, *recorder.guards])
+    doubts = (doubt for doubt in recorder.doubts if not recorder.ranges.is_non_negative(doubt))
+    return SymbolicTrace(trace.results, program, tuple(recorder.guards), tuple(doubts))
+
+
+def _with_least_help(subject: Subject, specs: Specs, sizes: Sizes) -> tuple[Trace | None, Recorder]:
+    """Traces with more and more of JAX's questions answered, until that works or cannot."""
+    for help_ in Help:
+        # A new scope each time, so that no cached trace hides its questions.
+        recorder = Recorder(sizes, jax.export.SymbolicScope(specs.constraints), help_)
+        arguments = subject.described(specs.shapes(subject.avals, recorder.scope))
+        try:
+            with recording(recorder):
+                return Trace(subject.function, arguments, subject.platform), recorder
+        except UnsupportedError:
+            raise
+        except Exception as error:  # Code that meets a symbolic size can fail in any way.
+            why = f"JAX cannot lower it with symbolic sizes ({type(error).__name__})"
+            recorder.error = recorder.error or UnsupportedError(why)
+        if recorder.refusal or recorder.pinned():
+            break
+    return None, recorder
+
+
+def _guard_dimensions(steps: Sequence[Any], recorder: Recorder) -> None:
+    """JAX raises for a negative dimension only if it is a number, as in `jnp.tile(x, n - 10)`."""
+    shapes = {getattr(result.aval, "shape", ()) for step in steps for result in step.outvars}
+    for extent in {as_extent(size) for shape in shapes for size in shape}:
+        if not recorder.ranges.is_non_negative(extent):
+            recorder.is_non_negative(extent)
+
+
+def _expect_narrow_values_to_fit(steps: Sequence[Any], recorder: Recorder) -> None:
+    """`jnp.array(n, "int8")` raises for an integer that is too large, where a program wraps."""
+    values = {}
+    for step in steps:
+        if step.primitive.name == "iota" and dtypes.kind(step.params["dtype"]) == "float":
+            _expect_exact_counting(step.outvars[0].aval, step.params["dimension"], recorder)
+        elif step.primitive.name == "dim_as_value":
+            values[id(step.outvars[0])] = as_extent(step.params["dim"])
+        elif step.primitive.name in _RETYPING and id(step.invars[0]) in values:
+            size = values[id(step.outvars[0])] = values[id(step.invars[0])]
+            dtype = step.outvars[0].aval.dtype
+            if dtypes.kind(dtype) in ("signed", "unsigned"):
+                low, high = map(int, dtypes.limits(dtype))
+                recorder.expect_within(size, (low, high))
+
+
+def _expect_exact_counting(aval: Any, axis: int, recorder: Recorder) -> None:
+    """A symbolic `arange` of floats is computed in their type, and rounds unlike NumPy's."""
+    length = as_extent(aval.shape[axis])
+    if symbols(length) and dtypes.bits(aval.dtype) < 32:
+        raise UnsupportedError(f"a range of a dynamic length is counted in {aval.dtype}")
+    recorder.expect_within(length, (0, _EXACT_IN_F32))
+
+
+def export_guarded(jitted: Any, arguments: Sequence[Any], platforms: Any) -> Program:
+    """Exports for symbolic shapes, with no call at hand. Questions get the answer of most sizes."""
+    shapes = (np.shape(leaf) for leaf in jax.tree.leaves(arguments))
+    symbolic = [size for shape in shapes for size in shape if jax.export.is_symbolic_dim(size)]
+    names = sorted(set().union(*(symbols(as_extent(size)) for size in symbolic)))
+    sizes = {name: _UNREMARKABLE + 2 * index for index, name in enumerate(names)}
+    recorder = Recorder(sizes, symbolic[0].scope, Help.NONE, is_export=True)
+    try:
+        with recording(recorder):
+            exported = jax.export.export(jitted, platforms=platforms)(*arguments)
+    except Exception:
+        if not recorder.refusal:
+            raise
+    if reason := recorder.refusal or recorder.error:
+        remedy = "give real sizes, to a function that is wrapped in systile.jit(f, dynamic=...)"
+        message = f"{reason.message}, which a symbolic shape cannot serve: {remedy}"
+        raise UnsupportedError(message, reason.where)
+    return _requiring(load(exported), recorder.guards)
+
+
+def _requiring(program: Program, guards: Iterable[Extent]) -> Program:
+    """Makes the guards requirements of a program. They cap its buckets and simplify its extents."""
+
+    def required(guard: Extent) -> Requirement:
+        names = sorted(symbols(guard))
+        given = " and ".join(f"{name} = {{{index}}}" for index, name in enumerate(names))
+        message = f"the function was traced for {guard} >= 0, and takes another path for {given}"
+        return Requirement(guard, message, tuple(map(symbol, names)))
+
+    with program.module.context:
+        set_requirements(program.main, map(required, guards))
+    return Program(program.module)
