@@ -8,7 +8,8 @@ from jaxlib.mlir import ir
 from systile_dialect.attributes import integer
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.locations import user_line
-from systile_dialect.traversal import body, operations, walk
+from systile_dialect.meshes import Meshes
+from systile_dialect.traversal import walk
 
 _GROUPS = ("replica_groups", "source_target_pairs", "manual_axes")
 
@@ -32,7 +33,7 @@ def _names_several(op: ir.Operation, name: str, module: ir.Operation) -> bool:
         listed = np.asarray(op.attributes[name])
         is_everyone = name == "replica_groups" and not listed.size
         return integer(module, "mhlo.num_replicas", 1) > 1 if is_everyone else bool(listed.any())
-    meshes = (each for each in operations(body(module)) if each.name == "sdy.mesh")
-    described = text + "".join(str(mesh.attributes["mesh"]) for mesh in meshes)
-    sizes = re.findall(r'("[^"]*")(?:=|, size = )(\d+)', described)
-    return any(int(size) > 1 and axis in text for axis, size in sizes)
+    # The attribute may also spell out a mesh of its own.
+    own = re.findall(r'"([^"]*)"(?:=|, size = )(\d+)', text)
+    named = (axis for sizes in Meshes(module).named.values() for axis in sizes.items())
+    return any(int(size) > 1 and f'"{axis}"' in text for axis, size in (*own, *named))

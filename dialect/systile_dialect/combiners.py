@@ -12,8 +12,8 @@ from systile_dialect.dtypes import DType
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.traversal import operations
 
-GUARDED = "systile.guarded"
-"""On an op with a body: its last input says which elements are real, and the body obeys."""
+FLAGGED = "systile.guarded"
+"""On an op with a body: its last input flags the elements that are real, and the body obeys."""
 
 
 def zero(dtype: DType) -> Any | None:

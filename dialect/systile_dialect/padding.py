@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
 
-from systile_dialect.attributes import kind_of
 from systile_dialect.lattice_type import padded_axes
 from systile_dialect.ops import violation
 
@@ -28,7 +27,8 @@ class Fill:
         return Fill(self.value, frozenset(axes), self.or_nan)
 
     def __str__(self) -> str:
-        return f"{self.value} along axes {sorted(self.axes)}" + " unless NaN" * self.or_nan
+        exception = " unless NaN" if self.or_nan else ""
+        return f"{self.value} along axes {sorted(self.axes)}{exception}"
 
 
 Facts: TypeAlias = tuple[Fill, ...]
@@ -46,7 +46,8 @@ class Need(NamedTuple):
 
     def is_met_by(self, fact: Fill) -> bool:
         same = fact.bits == self.fill.bits or (self.any_zero and fact.value == self.fill.value)
-        return bool(same) and self.fill.axes <= fact.axes and self.spreads_nan >= fact.or_nan
+        is_strong_enough = self.spreads_nan or not fact.or_nan
+        return bool(same) and self.fill.axes <= fact.axes and is_strong_enough
 
 
 def need(
@@ -76,26 +77,6 @@ class Contract(NamedTuple):
 
 NOTHING = Contract()
 """For an op that reads no padding into a real element, and leaves its own padding unknown."""
-
-ContractRule: TypeAlias = Callable[[ir.Operation], Contract]
-CONTRACTS: dict[str, ContractRule] = {}
-
-
-def padding_rule(*kinds: str) -> Callable[[ContractRule], ContractRule]:
-    """Registers a contract. It states facts and edits nothing, and raises where no fill helps."""
-
-    def register(rule: ContractRule) -> ContractRule:
-        CONTRACTS.update(dict.fromkeys(kinds, rule))
-        return rule
-
-    return register
-
-
-def contract_of(op: ir.Operation) -> Contract:
-    rule = CONTRACTS.get(kind_of(op))
-    if rule is None:
-        raise violation(op, "contract", "has no padding contract, so it cannot work on lattices")
-    return rule(op)
 
 
 def require_unpadded(op: ir.Operation, value: ir.Value, axes: Iterable[int], role: str) -> None:

@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
+from systile_dialect import extent as ex
 from systile_dialect.attributes import conv_numbers, dot_axes, integer
+from systile_dialect.definitions.table import (
+    Kind,
+    names_of,
+)
+from systile_dialect.extent import Extent
+from systile_dialect.lattice_type import extents_of
 
-PRODUCTS = frozenset({"stablehlo.dot_general", "stablehlo.convolution", "stablehlo.dynamic_conv"})
+PRODUCTS = names_of(Kind.PRODUCT)
 
 
 class Product(NamedTuple):
@@ -25,24 +32,54 @@ class Product(NamedTuple):
 
     def __str__(self) -> str:
         batch, m, n, k = self
-        return f"{batch} x " * (batch != 1) + f"[{m},{k}] @ [{k},{n}]"
+        one = f"[{m},{k}] @ [{k},{n}]"
+        return one if batch == 1 else f"{batch} x {one}"
 
 
-def product_of(
+class Factors(NamedTuple):
+    """The axis sizes that make up each side of a batch of matrix products."""
+
+    batch: tuple[int, ...]
+    m: tuple[int, ...]
+    n: tuple[int, ...]
+    k: tuple[int, ...]
+
+    @property
+    def product(self) -> Product:
+        return Product(*map(prod, self))
+
+
+def _summed_axes(op: ir.Operation) -> list[int]:
+    """The axes of the right operand over which one element of the result is summed."""
+    if op.name == "stablehlo.dot_general":
+        return dot_axes(op)[1].contracting
+    numbers = conv_numbers(op)
+    return [*numbers.kernel_spatial_dimensions, numbers.kernel_input_feature_dimension]
+
+
+def factors_of(
     op: ir.Operation, lhs: Sequence[int], rhs: Sequence[int], result: Sequence[int]
-) -> Product:
-    """The product that `op` computes on these shapes, be they logical or padded."""
+) -> Factors:
+    """The products that `op` computes on these shapes, be they logical, padded or one device's."""
+    k = tuple(rhs[axis] for axis in _summed_axes(op))
     if op.name == "stablehlo.dot_general":
         left, right = dot_axes(op)
-        sizes = ((lhs, left.batch), (lhs, left.free), (rhs, right.free), (lhs, left.contracting))
-        return Product(*(prod(shape[axis] for axis in axes) for shape, axes in sizes))
+        sizes = (lhs, left.batch), (lhs, left.free), (rhs, right.free)
+        batch, m, n = (tuple(shape[axis] for axis in axes) for shape, axes in sizes)
+        return Factors(batch, m, n, k)
     numbers = conv_numbers(op)
     groups = integer(op, "feature_group_count", 1) * integer(op, "batch_group_count", 1)
     rows = [numbers.output_batch_dimension, *numbers.output_spatial_dimensions]
-    depth = [numbers.kernel_input_feature_dimension, *numbers.kernel_spatial_dimensions]
-    return Product(
-        groups,
-        prod(result[axis] for axis in rows),
-        result[numbers.output_feature_dimension] // groups,
-        prod(rhs[axis] for axis in depth),
-    )
+    m = tuple(result[axis] for axis in rows)
+    return Factors((groups,), m, (result[numbers.output_feature_dimension] // groups,), k)
+
+
+def product_of(op: ir.Operation, *shapes: Sequence[int]) -> Product:
+    """The size of the product that `op` computes on these shapes of its operands and result."""
+    return factors_of(op, *shapes).product
+
+
+def multiply_adds(op: ir.Operation) -> Extent:
+    """The multiply-adds of a product on its real elements, over the function's symbols."""
+    rhs = extents_of(op.operands[1])
+    return ex.product((*extents_of(op.result), *(rhs[axis] for axis in _summed_axes(op))))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jaxlib.mlir import ir
 
 CONTROL_FLOW = frozenset({"stablehlo.while", "stablehlo.if", "stablehlo.case"})
+PASSING_ON = CONTROL_FLOW | {"stablehlo.optimization_barrier"}
 TERMINATORS = frozenset({"func.return", "stablehlo.return"})
 
 
@@ -29,6 +30,19 @@ def body(op: ir.Operation, region: int = 0) -> ir.Block:
 def terminator(block: ir.Block) -> ir.Operation:
     ops = block.operations
     return ops[len(ops) - 1].operation
+
+
+def arrivals(op: ir.Operation) -> list[Sequence[ir.Value]]:
+    """Each list of values that an op of `PASSING_ON` may pass on, the first to arrive first."""
+    if op.name == "stablehlo.while":
+        return [op.operands, terminator(body(op, 1)).operands]
+    return [terminator(region.blocks[0]).operands for region in op.regions] or [op.operands]
+
+
+def destinations(op: ir.Operation) -> list[Sequence[ir.Value]]:
+    """Each list of values that takes what arrives: the results, and the arguments of a loop."""
+    loop = op.regions if op.name == "stablehlo.while" else ()
+    return [op.results, *(region.blocks[0].arguments for region in loop)]
 
 
 def operations(block: ir.Block) -> list[ir.Operation]:

@@ -11,7 +11,17 @@ from jaxlib.mlir.dialects import sdy
 
 from systile_dialect.attributes import kind_of
 from systile_dialect.builder import argument_attributes
-from systile_dialect.traversal import body, find_all, functions, operations, terminator, walk
+from systile_dialect.meshes import Meshes, Splits
+from systile_dialect.traversal import (
+    PASSING_ON,
+    arrivals,
+    body,
+    destinations,
+    find_all,
+    functions,
+    terminator,
+    walk,
+)
 from systile_passes.base import Pass
 from systile_passes.tiling.tiler import SHARDED
 
@@ -48,29 +58,15 @@ class FindShardedAxes(Pass):
                     )
 
 
-def _meshes(module: ir.Operation) -> dict[str, dict[str, int]]:
-    """The sizes of each mesh's axes, without those that split nothing."""
-    return {
-        op.attributes["sym_name"].value: _mesh_axes(op.attributes["mesh"])
-        for op in operations(body(module))
-        if op.name == "sdy.mesh"
-    }
-
-
-def _mesh_axes(mesh: ir.Attribute) -> dict[str, int]:
-    axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh).axes)
-    return {axis.name: axis.size for axis in axes if axis.size > 1}
-
-
-def is_partitioned(module: ir.Operation) -> bool:
-    return any(_meshes(module).values())
+def _devices(meshes: Meshes) -> int:
+    return max((prod(sizes.values()) for sizes in meshes.named.values()), default=1)
 
 
 def has_placements(module: ir.Operation) -> bool:
     """Whether any tensor is split across devices, or is in host memory."""
     arguments = (each for function in functions(module) for each in argument_attributes(function))
     return (
-        is_partitioned(module)
+        _devices(Meshes(module)) > 1
         or any(SHARDED in each or _in_host_memory(each) for each in arguments)
         or any(map(_moves_to_host, find_all(module, "stablehlo.custom_call")))
     )
@@ -90,8 +86,8 @@ def _shape(value: ir.Value) -> list[int]:
     return value.type.shape if isinstance(value.type, ir.RankedTensorType) else []
 
 
-def _returned(op: ir.Operation, region: int = 0) -> list[ir.Value]:
-    return list(terminator(body(op, region)).operands)
+def _returned(op: ir.Operation) -> list[ir.Value]:
+    return list(terminator(body(op)).operands)
 
 
 def _signature(function: ir.Operation) -> Iterator[tuple[str, list[ir.Value]]]:
@@ -103,8 +99,8 @@ class ShardedAxes:
     """A graph whose nodes are the axes of values, and whose edges let a sharding through."""
 
     def __init__(self, module: ir.Operation) -> None:
-        self.meshes = _meshes(module)
-        self.devices = max((prod(axes.values()) for axes in self.meshes.values()), default=1)
+        self.meshes = Meshes(module)
+        self.devices = _devices(self.meshes)
         self.symbols = ir.SymbolTable(module)
         self._edges: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._reached: set[Hashable] = set()
@@ -138,10 +134,12 @@ class ShardedAxes:
     def seed(self, value: ir.Value, axes: Iterable[int]) -> None:
         self._reached.update((value, axis) for axis in axes)
 
+    def seed_splits(self, value: ir.Value, splits: Splits) -> None:
+        self.seed(value, (axis for axis, by in splits.items() if any(a.size > 1 for a in by)))
+
     def seed_shardings(self, values: Iterable[ir.Value], shardings: ir.Attribute) -> None:
-        per_value = sdy.TensorShardingPerValueAttr(shardings).shardings
-        for value, sharding in zip(values, per_value, strict=False):
-            self.seed(value, self._split_axes(sharding))
+        for value, splits in zip(values, self.meshes.splits_of_each(shardings), strict=False):
+            self.seed_splits(value, splits)
 
     def tie(self, one: Hashable, other: Hashable) -> None:
         self._edges[one].append(other)
@@ -153,24 +151,12 @@ class ShardedAxes:
             for other, axis in product(others, range(len(_shape(first)))):
                 self.tie((first, axis), (other, axis))
 
-    def mesh_of(self, sharding: ir.Attribute) -> dict[str, int]:
-        mesh = sdy.TensorShardingAttr(sharding).mesh_or_ref
-        named = isinstance(mesh, ir.FlatSymbolRefAttr)
-        return self.meshes[mesh.value] if named else _mesh_axes(mesh)
-
-    def _split_axes(self, sharding: ir.Attribute) -> Iterator[int]:
-        mesh = self.mesh_of(sharding)
-        for axis, dimension in enumerate(sdy.TensorShardingAttr(sharding).dimension_shardings):
-            references = sdy.DimensionShardingAttr(dimension).axes
-            if any(sdy.AxisRefAttr(reference).name in mesh for reference in references):
-                yield axis
-
     def _read_signature(self, function: ir.Operation) -> None:
         for name, values in _signature(function):
             if name in function.attributes:
                 for value, attributes in zip(values, function.attributes[name], strict=True):
                     if "sdy.sharding" in attributes:
-                        self.seed(value, self._split_axes(attributes["sdy.sharding"]))
+                        self.seed_splits(value, self.meshes.splits(attributes["sdy.sharding"]))
                     if SHARDED in attributes:
                         self.seed(value, attributes[SHARDED])
                     if _in_host_memory(attributes):
@@ -180,7 +166,7 @@ class ShardedAxes:
         if "sdy.sharding" in op.attributes:
             self.seed_shardings(op.results, op.attributes["sdy.sharding"])
         if op.name in ("sdy.sharding_constraint", "sdy.reshard"):
-            self.seed(op.result, self._split_axes(op.attributes["sharding"]))
+            self.seed_splits(op.result, self.meshes.splits(op.attributes["sharding"]))
         if _moves_to_host(op):
             _split_anyhow(self, op)
         if tie := _TIES.get(kind_of(op)):
@@ -219,13 +205,8 @@ def _tie_equal_sizes(graph: ShardedAxes, op: ir.Operation) -> None:
             graph.tie((value, axis), sizes[size])
 
 
-def _tie_while(graph: ShardedAxes, op: ir.Operation) -> None:
-    arguments = [body(op, region).arguments for region in (0, 1)]
-    graph.tie_values(op.results, op.operands, _returned(op, 1), *arguments)
-
-
-def _tie_branches(graph: ShardedAxes, op: ir.Operation) -> None:
-    graph.tie_values(op.results, *(_returned(op, index) for index in range(len(op.regions))))
+def _tie_passed_on(graph: ShardedAxes, op: ir.Operation) -> None:
+    graph.tie_values(*destinations(op), *arrivals(op))
 
 
 def _tie_body(graph: ShardedAxes, op: ir.Operation, holder: ir.Operation) -> None:
@@ -248,7 +229,8 @@ def _tie_shards(graph: ShardedAxes, op: ir.Operation) -> None:
     graph.seed_shardings(op.results, sides[1])
     manual = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
     shardings = (each for side in sides for each in sdy.TensorShardingPerValueAttr(side).shardings)
-    if any(graph.mesh_of(sharding).keys() - manual for sharding in shardings):
+    axes = (axis for sharding in shardings for axis in graph.meshes.mesh_of(sharding).items())
+    if any(size > 1 and name not in manual for name, size in axes):
         _tie_body(graph, op, op)
 
 
@@ -259,10 +241,7 @@ def _split_anyhow(graph: ShardedAxes, op: ir.Operation) -> None:
 
 
 _TIES: dict[str, Callable[[ShardedAxes, ir.Operation], None]] = {
-    "stablehlo.while": _tie_while,
-    "stablehlo.if": _tie_branches,
-    "stablehlo.case": _tie_branches,
-    "stablehlo.optimization_barrier": lambda graph, op: graph.tie_values(op.operands, op.results),
+    **dict.fromkeys(PASSING_ON, _tie_passed_on),
     "func.call": _tie_call,
     "sdy.named_computation": lambda graph, op: _tie_body(graph, op, op),
     "sdy.manual_computation": _tie_shards,

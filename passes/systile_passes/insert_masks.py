@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from jaxlib.mlir import ir
 
-from systile_dialect.contracts import contract_of
-from systile_dialect.contracts.layout import after_mask
+from systile_dialect.definitions.layout import after_mask
+from systile_dialect.definitions.table import contract_of
 from systile_dialect.lattice_type import touches_lattice
 from systile_dialect.ops import MaskOp
 from systile_dialect.padding import Facts, Fill, common

@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
 from systile_dialect.attributes import kind_of
-from systile_dialect.combiners import GUARDED
+from systile_dialect.combiners import FLAGGED
 from systile_dialect.constants import read_constant, uniform_value
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent
@@ -113,7 +113,7 @@ class _Lowering:
 
     def _lower(self, op: ir.Operation) -> None:
         name, attributes = op.name, op.attributes
-        for mark in (ORIGIN, GUARDED, SHARDED, *MARKS):
+        for mark in (ORIGIN, FLAGGED, SHARDED, *MARKS):
             if mark in attributes:
                 del attributes[mark]
         for region in op.regions if len(op.regions) else ():

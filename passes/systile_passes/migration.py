@@ -4,7 +4,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import conv_numbers, windows
 from systile_dialect.combiners import zero
-from systile_dialect.contracts.reductions import overhangs
+from systile_dialect.definitions.reductions import overhangs
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
 from systile_dialect.ops import MaskOp
 from systile_dialect.padding import need

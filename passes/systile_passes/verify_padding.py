@@ -10,7 +10,7 @@ from functools import reduce
 from jaxlib.mlir import ir
 
 from systile_dialect import verifier
-from systile_dialect.contracts import contract_of
+from systile_dialect.definitions.table import contract_of
 from systile_dialect.lattice_type import lattice_of, touches_lattice
 from systile_dialect.ops import MaskOp, violation
 from systile_dialect.padding import Contract, Facts, Need, common
@@ -18,11 +18,11 @@ from systile_dialect.proofs import is_at_most
 from systile_dialect.reach import REACHES
 from systile_dialect.traversal import (
     CONTROL_FLOW,
-    body,
+    arrivals,
+    destinations,
     find_all,
     functions,
     producer,
-    terminator,
     walk,
 )
 from systile_passes.base import Pass, remark
@@ -68,14 +68,9 @@ def _verify_reaches(function: ir.Operation) -> None:
 
 def _joins(op: ir.Operation) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
     """Each value where control flow meets, with the values that may arrive there."""
-    if op.name == "stablehlo.while":
-        arrivals = list(zip(op.operands, terminator(body(op, 1)).operands, strict=True))
-        targets = [op.results, body(op, 0).arguments, body(op, 1).arguments]
-    else:
-        arrivals = list(zip(*(terminator(r.blocks[0]).operands for r in op.regions), strict=True))
-        targets = [op.results]
-    for values in targets:
-        yield from zip(values, map(list, arrivals), strict=True)
+    arriving = list(zip(*arrivals(op), strict=True))
+    for values in destinations(op):
+        yield from zip(values, map(list, arriving), strict=True)
 
 
 def derive_facts(

@@ -18,6 +18,12 @@ from systile.checking.elements import finite_size, flushed_below, format_of, is_
 from systile.checking.running import Visit
 from systile.simulator.on_target import precision_of
 from systile_dialect import attributes
+from systile_dialect.definitions.table import (
+    DEFINITIONS,
+    Definition,
+    Kind,
+    Rounding,
+)
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import PRODUCTS, Product, product_of
@@ -47,7 +53,8 @@ class Step(NamedTuple):
 
     def on(self, change: Callable[[Array], Array]) -> Array:
         """The result's size, had each float operand been changed."""
-        kept = short_name(self.visit.op) == "select_and_scatter"  # Its first operand only selects.
+        # The first operand of select_and_scatter only selects.
+        kept = 1 if short_name(self.visit.op) == "select_and_scatter" else 0
         operands = [
             np.asarray(change(x), x.dtype) if index >= kept and is_inexact(x.dtype) else x
             for index, x in enumerate(self.visit.operands)
@@ -61,7 +68,11 @@ Method = Callable[[Step], Array]
 
 def short_name(op: ir.Operation) -> str:
     """One name for an op in any dialect, as a custom call, and with dynamic attributes."""
-    return attributes.kind_of(op).lstrip("@").rpartition(".")[2].removeprefix("dynamic_")
+    return _shortened(attributes.kind_of(op))
+
+
+def _shortened(name: str) -> str:
+    return name.lstrip("@").rpartition(".")[2].removeprefix("dynamic_")
 
 
 def correctly_rounded(step: Step) -> Array:
@@ -77,7 +88,7 @@ def _function(units: float, near_zero: float = 0.0) -> Method:
         # The parts of a complex function cancel, and its infinities vary between libraries.
         is_complex = step.dtype.kind == "c"
         scale = units * step.working_unit
-        floor = max(near_zero, is_complex and units > 4)
+        floor = max(near_zero, 1.0 if is_complex and units > 4 else 0.0)
         return np.where(finite, scale * (size + floor), np.inf if is_complex else 0.0)
 
     return error
@@ -87,7 +98,7 @@ def _terms(step: Step) -> int:
     """How many terms, at most, go into one element."""
     op, operands = step.visit.op, step.visit.operands
     name, first = short_name(op), operands[0]
-    if name in ("dot_general", "convolution", "conv"):
+    if op.name in PRODUCTS:
         return product_of(op, first.shape, operands[1].shape, step.result.shape).k
     if name == "reduce":
         return first.size // max(step.result.size, 1)
@@ -117,7 +128,7 @@ def _sum(step: Step, unit: float | None = None) -> Array:
     floats = [x for x in step.visit.operands if is_inexact(x.dtype)]
     samples = [sample[sample != 0] for sample in map(_sample, floats)]
     repeat = all(len(np.unique(sample)) <= 1 + sample.size // 8 for sample in samples)
-    growth, bias = sqrt(count) / 4, repeat * count / 12
+    growth, bias = sqrt(count) / 4, count / 12 if repeat else 0.0
     error = unit * ((0.5 + growth) * total + (growth + bias) * finite_size(step.result))
     error += (total > 0) * count * flushed_below(step.dtype)  # Flushed terms.
     if all(map(_are_whole, samples)) and all(_are_whole(widened(x)) for x in floats):
@@ -166,26 +177,19 @@ def _unspecified(step: Step) -> Array:
     return np.full(step.result.shape, np.inf)
 
 
-def _named(names: str, method: Method) -> dict[str, Method]:
-    return dict.fromkeys(names.split(), method)
-
-
-# Compilers turn a division into a multiplication by a reciprocal, so it is not correctly rounded.
-_METHODS: dict[str, Method] = {
-    **_named("add subtract multiply square convert iota uniform_dequantize", correctly_rounded),
-    **_named("divide sqrt rsqrt", _function(2)),
-    **_named("exponential exponential_minus_one log log_plus_one logistic cbrt", _function(5)),
-    **_named("sine cosine tan tanh atan2 power erf asin acos atan asinh acosh atanh", _function(8)),
-    **_named("sinh cosh erfc erf_inv bessel_i1e", _function(32)),
-    **_named("lgamma digamma polygamma zeta", _function(32, near_zero=1)),
-    **_named("rng", _unspecified),
-    **_named("dot_general", _product_sum),
-    **_named("convolution conv", _convolution),
-    **_named("fft cholesky triangular_solve dot einsum ragged_dot", whole_array),
-    **_named("batch_norm_inference batch_norm_training batch_norm_grad", whole_array),
+_METHODS: dict[Rounding, Method] = {
+    Rounding.CORRECT: correctly_rounded,
+    Rounding.ALGEBRAIC: _function(2),
+    Rounding.EXPONENTIAL: _function(5),
+    Rounding.TRIGONOMETRIC: _function(8),
+    Rounding.SPECIAL: _function(32),
+    Rounding.CANCELLING: _function(32, near_zero=1),
+    Rounding.PRODUCT: _product_sum,
+    Rounding.CONVOLUTION: _convolution,
+    Rounding.WHOLE_ARRAY: whole_array,
+    Rounding.UNSPECIFIED: _unspecified,
 }
-_COMPLEX_METHODS = _named("multiply square abs sign", _function(2))
-_COMBINING = frozenset({"reduce", "reduce_window", "scatter", "select_and_scatter"})
+_BY_SHORT_NAME = {_shortened(name): definition for name, definition in DEFINITIONS.items()}
 _EXACT_CALLS = frozenset({"Sharding", "topk", "top_k", "TopK", "ApproxTopK", "approx_top_k"})
 
 
@@ -194,15 +198,16 @@ def method_of(op: ir.Operation) -> Method | None:
     if not any(map(holds_floats, op.results)):
         return None
     name = short_name(op)
-    if name in _COMBINING:
+    definition = _BY_SHORT_NAME.get(name, Definition(Kind.OTHER))
+    if definition.rounding is Rounding.BY_BODY:
         if not len(op.regions):  # Its combiner is a function of the module.
             return _sum
         inexact = {short_name(inner) for inner in walk(op) if method_of(inner)}
         return (_product if inexact == {"multiply"} else _sum) if inexact else None
-    if name in _COMPLEX_METHODS and "complex<" in str(op.operands[0].type):
-        return _COMPLEX_METHODS[name]
+    if definition.complex_rounding and "complex<" in str(op.operands[0].type):
+        return _METHODS[definition.complex_rounding]
     is_foreign = op.name == "stablehlo.custom_call" and name not in _EXACT_CALLS
-    return _METHODS.get(name, whole_array if is_foreign else None)
+    return _METHODS.get(definition.rounding, whole_array if is_foreign else None)
 
 
 def float_types(op: ir.Operation) -> list[DType | None]:

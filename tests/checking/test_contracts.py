@@ -27,8 +27,8 @@ from systile.interpreter import POISONS
 from systile.loading.inputs import random_arguments
 from systile_dialect.attributes import kind_of
 from systile_dialect.constants import is_constant
-from systile_dialect.contracts import CONTRACTS
-from systile_dialect.families import ELEMENTWISE
+from systile_dialect.definitions import ELEMENTWISE
+from systile_dialect.definitions.table import DEFINITIONS
 from systile_dialect.lattice_type import lattice_of, padded_axes
 from systile_dialect.padding import Contract, Fill
 from systile_dialect.traversal import TERMINATORS
@@ -202,7 +202,8 @@ def test_every_contract_holds_and_every_rule_is_exercised(monkeypatch):
     for case in fixed_cases():
         contracts.update(Audit(case, Random(0)).exercised)
     of_random_programs()
-    missed = sorted(set(RULES) - rules), sorted(set(CONTRACTS) - contracts)
+    defined = {name for name, definition in DEFINITIONS.items() if definition.contract}
+    missed = sorted(set(RULES) - rules), sorted(defined - contracts)
     assert not any(missed), "no program reaches the rules {} and the contracts {}".format(*missed)
 
 
@@ -214,7 +215,7 @@ def test_every_contract_holds_and_every_rule_is_exercised(monkeypatch):
     ],
 )
 def test_a_false_contract_is_found_out(monkeypatch, kind, lie, complaint):
-    monkeypatch.setitem(CONTRACTS, kind, lambda op: lie)
+    monkeypatch.setitem(DEFINITIONS, kind, DEFINITIONS[kind]._replace(contract=lambda op: lie))
     x = np.ones((3, 5), np.float32)
     program = systile.capture(lambda x: jnp.sum(lax.exp(x)), x)
     with pytest.raises(AssertionError, match=complaint):

@@ -6,6 +6,10 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect.attributes import integer, keyword, kind_of, text
+from systile_dialect.axis_map import by_label
+from systile_dialect.definitions.table import (
+    axes_of,
+)
 from systile_dialect.errors import UnsupportedOpError
 from systile_dialect.extent import Extent, Extents, format_extents
 from systile_dialect.lattice_type import is_dynamic
@@ -20,7 +24,7 @@ SHAPE_RULES: dict[str, ShapeRule] = {}
 
 
 def shape_rule(*kinds: str) -> Callable[[ShapeRule], ShapeRule]:
-    """Registers how an op's results get their extents. It is asked only where there is a `?`."""
+    """Registers how an op's results get their extents, in place of its axis map."""
 
     def register(rule: ShapeRule) -> ShapeRule:
         SHAPE_RULES.update((kind if "." in kind else f"stablehlo.{kind}", rule) for kind in kinds)
@@ -76,10 +80,7 @@ class Analysis:
 
     def same(self, op: ir.Operation, *shapes: Sequence[Extent]) -> Extents:
         """The one shape that `op` needs all of these to be."""
-        merged = tuple(
-            min(column, key=lambda e: (not isinstance(e, int), len(str(e))))
-            for column in zip(*shapes, strict=True)
-        )
+        merged = tuple(map(_simplest, zip(*shapes, strict=True)))
         for shape in shapes:
             for a, b in zip(merged, shape, strict=True):
                 if a != b:
@@ -116,16 +117,29 @@ class Analysis:
                 self.arithmetic.known[op.result] = np.array(size, object)
             elif kind == "@shape_assertion":
                 self._assert(op)
-            elif kind in SHAPE_RULES and (
-                len(op.regions)
-                or "dynamic" in kind
-                or any(map(is_dynamic, (*op.results, *op.operands)))
-            ):
+            elif any(map(is_dynamic, (*op.results, *op.operands))):
+                rule = SHAPE_RULES.get(kind, Analysis._shapes_by_axes)
+                self.define(op, op.results, rule(self, op))
+            elif kind in SHAPE_RULES and (len(op.regions) or "dynamic" in kind):
                 self.define(op, op.results, SHAPE_RULES[kind](self, op))
-            elif any(map(is_dynamic, op.results)):
-                self.define(op, op.results, self._declared_shapes(op))
             else:
                 self.arithmetic.evaluate(op)
+
+    def _shapes_by_axes(self, op: ir.Operation) -> Sequence[Sequence[Extent]]:
+        """Each result axis has the extent of the operands' axes with its label, or else its own."""
+        axes = axes_of(op)
+        pairs = zip(axes.operands, op.operands, strict=False)
+        operands = [by_label(labels, self.of(value)) for labels, value in pairs]
+        known: dict[int | None, Extent] = {}
+        for label in set().union(*operands):
+            known[label] = _simplest([each[label] for each in operands if label in each])
+        for each in operands:
+            self.same(op, [known[label] for label in each], list(each.values()))
+        shapes = [self.of(result) for result in op.results]
+        for index, labels in enumerate(axes.results):
+            shapes[index] = tuple(map(known.get, labels, shapes[index]))
+        is_open = any(ir.ShapedType.get_dynamic_size() in shape for shape in shapes)
+        return self._declared_shapes(op) if is_open else shapes
 
     def _declared_shapes(self, op: ir.Operation) -> list[Extents]:
         if "indices_of_shape_operands" not in op.attributes:
@@ -150,6 +164,10 @@ class Analysis:
             self._require(a - b, message, quoted)
         elif a != b:
             self._equate(a, b, message, quoted)
+
+
+def _simplest(equals: Sequence[Extent]) -> Extent:
+    return min(equals, key=lambda extent: (not isinstance(extent, int), len(str(extent))))
 
 
 def unknown(op: ir.Operation, why: str) -> UnsupportedOpError:

@@ -1,4 +1,4 @@
-"""The extents of each op's results, as the StableHLO specification gives them."""
+"""The extents of the results of those ops whose axis maps do not give them all."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,6 @@ from systile_dialect import extent as ex
 from systile_dialect.attributes import (
     Window,
     conv_numbers,
-    dot_axes,
     gather_numbers,
     integer,
     integers,
@@ -16,33 +15,15 @@ from systile_dialect.attributes import (
     windows,
 )
 from systile_dialect.extent import Extent
-from systile_dialect.families import ELEMENTWISE
-from systile_dialect.traversal import body, producer, terminator
+from systile_dialect.traversal import PASSING_ON, arrivals, destinations, producer
 from systile_passes.shapes.analysis import Analysis, shape_rule, unknown
 
 Shapes = Sequence[Sequence[Extent]]
 
 
-@shape_rule(*ELEMENTWISE, "sort", "reverse", "cholesky", "uniform_quantize", "uniform_dequantize")
-def _same_as_operands(a: Analysis, op: ir.Operation) -> Shapes:
-    shapes = [shape for shape in map(a.of, op.operands) if shape] or [()]
-    return [a.same(op, *shapes)] * len(op.results)
-
-
-@shape_rule("optimization_barrier", "scatter", "select_and_scatter", "dynamic_update_slice")
-def _each_as_its_operand(a: Analysis, op: ir.Operation) -> Shapes:
-    return [a.of(value) for value, _ in zip(op.operands, op.results, strict=False)]
-
-
-@shape_rule("bitcast_convert")
-def _bitcast(a: Analysis, op: ir.Operation) -> Shapes:
-    shape = op.result.type.shape
-    return [(*a.of(op.operands[0]), *shape[-1:])[: len(shape)]]
-
-
-@shape_rule("transpose")
-def _transpose(a: Analysis, op: ir.Operation) -> Shapes:
-    return [[a.of(op.operands[0])[axis] for axis in integers(op, "permutation")]]
+@shape_rule("dynamic_update_slice")
+def _dynamic_update_slice(a: Analysis, op: ir.Operation) -> Shapes:
+    return [a.of(op.operands[0])]
 
 
 @shape_rule("dynamic_iota", "dynamic_reshape")
@@ -62,21 +43,6 @@ def _broadcast(a: Analysis, op: ir.Operation) -> Shapes:
         if extent != 1:
             a.same(op, [shape[axis]], [extent])
     return [shape]
-
-
-@shape_rule("reduce")
-def _reduce(a: Analysis, op: ir.Operation) -> Shapes:
-    count, reduced = len(op.results), integers(op, "dimensions")
-    shape = a.same(op, *map(a.of, list(op.operands)[:count]))
-    return [[extent for axis, extent in enumerate(shape) if axis not in reduced]] * count
-
-
-@shape_rule("dot_general")
-def _dot_general(a: Analysis, op: ir.Operation) -> Shapes:
-    sides = zip(map(a.of, op.operands), dot_axes(op), strict=True)
-    left, right = ([[shape[i] for i in group] for group in axes] for shape, axes in sides)
-    a.same(op, left[2], right[2])
-    return [[*a.same(op, left[0], right[0]), *left[1], *right[1]]]
 
 
 def with_padding(each: Sequence[Window], flat: Sequence[Extent]) -> list[Window]:
@@ -165,11 +131,6 @@ def _top_k(a: Analysis, op: ir.Operation) -> Shapes:
     return [(*a.of(op.operands[0])[:-1], k)] * 2
 
 
-@shape_rule("triangular_solve")
-def _triangular_solve(a: Analysis, op: ir.Operation) -> Shapes:
-    return [a.of(op.operands[1])]
-
-
 @shape_rule("fft")
 def _fft(a: Analysis, op: ir.Operation) -> Shapes:
     shape, length = a.of(op.operands[0]), integers(op, "fft_length")[-1]
@@ -177,21 +138,13 @@ def _fft(a: Analysis, op: ir.Operation) -> Shapes:
     return [(*shape[:-1], last)]
 
 
-@shape_rule("while")
-def _while(a: Analysis, op: ir.Operation) -> Shapes:
-    shapes = list(map(a.of, op.operands))
+@shape_rule(*PASSING_ON)
+def _passed_on(a: Analysis, op: ir.Operation) -> Shapes:
+    first, *_ = arriving = arrivals(op)
+    for arguments in destinations(op)[1:]:
+        a.define(op, arguments, list(map(a.of, first)))
     for region in op.regions:
-        a.define(op, region.blocks[0].arguments, shapes)
         a.visit(region.blocks[0])
-    for shape, value in zip(shapes, terminator(body(op, 1)).operands, strict=True):
-        a.same(op, shape, a.of(value))
-    return shapes
-
-
-@shape_rule("if", "case")
-def _branches(a: Analysis, op: ir.Operation) -> Shapes:
-    blocks = [region.blocks[0] for region in op.regions]
-    for block in blocks:
-        a.visit(block)
-    columns = zip(*(terminator(block).operands for block in blocks), strict=True)
-    return [a.same(op, *map(a.of, values)) for values in columns]
+    merged = [a.same(op, *map(a.of, values)) for values in zip(*arriving, strict=True)]
+    # A loop's results keep the very extents that its arguments were given.
+    return list(map(a.of, first)) if op.name == "stablehlo.while" else merged

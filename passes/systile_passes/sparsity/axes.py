@@ -3,19 +3,20 @@
 Everything here speaks of logical shapes, so it reads a program the same before and after tiling.
 """
 
-from collections.abc import Callable, Mapping
-from itertools import accumulate
-from operator import mul
+from collections.abc import Mapping
 from typing import TypeAlias, TypeVar
 
 from jaxlib.mlir import ir
 
 from systile_dialect import dtypes
-from systile_dialect.attributes import dot_axes, integers, kind_of
+from systile_dialect.attributes import kind_of
 from systile_dialect.builder import attributes_of
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import uniform_value
-from systile_dialect.families import ELEMENTWISE
+from systile_dialect.definitions import ELEMENTWISE
+from systile_dialect.definitions.table import (
+    axes_of,
+)
 from systile_dialect.lattice_type import decode, dtype_of, is_static, known_extents
 from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
 from systile_dialect.traversal import body
@@ -29,6 +30,8 @@ Links: TypeAlias = list[dict[int, int]]
 further axes of the result, numbered -1, -2 and so on."""
 
 _T = TypeVar("_T")
+# The ops whose values the analysis of dead tiles can follow.
+_CUT = ELEMENTWISE | MOVES | {DOT, REDUCE}
 _REPADDING = frozenset(kind.NAME for kind in (PackOp, UnpackOp, RelayoutOp, MaskOp))
 # Narrower floats lack infinities, and narrower integers fill only part of NumPy's byte.
 _ORDINARY = frozenset(
@@ -82,61 +85,21 @@ def meaning(op: ir.Operation) -> tuple[object, ...]:
     return op.name, op.result.type.element_type, marks, op.name == REDUCE and combiner_name(op)
 
 
-def _elementwise(op: ir.Operation) -> Links:
-    return [{axis: axis for axis in range(value.type.rank)} for value in op.operands]
-
-
-def _broadcast(op: ir.Operation) -> Links:
-    before, after = shape_of(op.operands[0]), shape_of(op.result)
-    targets = enumerate(integers(op, "broadcast_dimensions"))
-    return [{target: axis for axis, target in targets if before[axis] == after[target]}]
-
-
-def _reshape(op: ir.Operation) -> Links:
-    """An axis survives if it has the same size, and as many elements before it."""
-
-    def places(shape: Shape) -> dict[tuple[int, int], int]:
-        pairs = zip(accumulate(shape, mul), shape, strict=True)
-        return {pair: axis for axis, pair in enumerate(pairs) if pair[1] > 1}
-
-    before, after = places(shape_of(op.operands[0])), places(shape_of(op.result))
-    return [{axis: before[place] for place, axis in after.items() if place in before}]
-
-
-def _dot(op: ir.Operation) -> Links:
-    links, first = [], 0
-    for side in dot_axes(op):
-        free = enumerate(side.free, len(side.batch) + first)
-        summed = ((~number, axis) for number, axis in enumerate(side.contracting))
-        links.append(dict((*enumerate(side.batch), *free, *summed)))
-        first = len(side.free)
-    return links
-
-
-def _reduce(op: ir.Operation) -> Links | None:
-    if combiner_name(op) is None:
-        return None
-    summed = integers(op, "dimensions")
-    kept = (axis for axis in range(op.operands[0].type.rank) if axis not in summed)
-    return [dict((*enumerate(kept), *((~n, axis) for n, axis in enumerate(summed)))), {}]
-
-
-_RULES: dict[str, Callable[[ir.Operation], Links | None]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
-    "stablehlo.broadcast_in_dim": _broadcast,
-    "stablehlo.transpose": lambda op: [dict(enumerate(integers(op, "permutation")))],
-    "stablehlo.reshape": _reshape,
-    DOT: _dot,
-    REDUCE: _reduce,
-}
+def _links(op: ir.Operation) -> Links:
+    return list(map(axes_of(op).links, range(len(op.operands))))
 
 
 def links_of(op: ir.Operation) -> Links | None:
-    """None for an op that cannot be computed a part at a time."""
-    rule = _RULES.get(kind_of(op))
-    if rule is None or len(op.results) != 1 or not all(map(is_ordinary, (op.result, *op.operands))):
+    """The links of the op's axis map. None for an op that cannot be computed a part at a time."""
+    kind = kind_of(op)
+    if kind not in _CUT or len(op.results) != 1 or (kind == REDUCE and not combiner_name(op)):
         return None
-    return rule(op)
+    return _links(op) if all(map(is_ordinary, (op.result, *op.operands))) else None
+
+
+def carried_links_of(op: ir.Operation) -> Links | None:
+    """As `links_of`, and for a slice or a concatenation the axes that it leaves as they are."""
+    return _links(op) if op.name in ("stablehlo.slice", "stablehlo.concatenate") else links_of(op)
 
 
 def followed(link: Mapping[int, int], by_axis: Mapping[int, _T]) -> dict[int, _T]:

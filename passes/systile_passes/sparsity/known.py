@@ -14,9 +14,9 @@ from jaxlib.mlir import ir
 from systile_dialect import dtypes
 from systile_dialect.attributes import COMPARISONS, integer, integers, keyword
 from systile_dialect.constants import read_constant
+from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
-from systile_dialect.families import ELEMENTWISE
 from systile_dialect.lattice_type import dtype_of
 from systile_passes.sparsity.axes import (
     Shape,

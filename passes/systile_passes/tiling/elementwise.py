@@ -6,17 +6,37 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.attributes import integer, integers
+from systile_dialect.axis_map import Labels, by_label
 from systile_dialect.constants import exactly_as, is_constant, read_constant, uniform_value
-from systile_dialect.contracts.movement import core_axes
-from systile_dialect.families import BATCHED, ELEMENTWISE
+from systile_dialect.definitions.table import (
+    DEFINITIONS,
+    axes_of,
+)
 from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of
-from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
+from systile_passes.tiling.tiler import RULES, Declined, Tiler, tiling_rule
 
 
-@tiling_rule(*ELEMENTWISE)
-def _elementwise(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    shape = t.shape(op.result)
-    return t.retype(op, [t.fit(value, shape) for value in op.operands], shape)
+def _by_axes(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
+    """Pads each parallel axis as the target pads the first result, and no other axis."""
+    axes = axes_of(op)
+    sizes = by_label(axes.results[0], t.shape(op.results[0]))
+
+    def shape(value: ir.Value, labels: Labels) -> list[int]:
+        return [
+            sizes[label]
+            if label in sizes and axes.is_parallel(label)
+            else t.exact(extent, "an axis that it transforms")
+            for label, extent in zip(labels, extents_of(value), strict=True)
+        ]
+
+    pairs = zip(op.operands, axes.operands, strict=False)
+    operands = [t.fit(value, shape(value, labels)) for value, labels in pairs]
+    return t.retype(op, operands, shape(op.results[0], axes.results[0]))
+
+
+for _name, _definition in DEFINITIONS.items():
+    if _definition.axes and _definition.contract:
+        RULES.setdefault(_name, _by_axes)
 
 
 @tiling_rule("convert")
@@ -27,24 +47,7 @@ def _convert(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         array = exactly_as(read_constant(source.owner.operation), dtype_of(op.result))
         if array is not None:
             return [builder.constant(array)]
-    return _elementwise(t, op)
-
-
-@tiling_rule("bitcast_convert")
-def _bitcast(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    source, result = extents_of(op.operands[0]), extents_of(op.result)
-    shared = min(len(source), len(result))
-    # Between types of unequal width, the narrower has one more axis: the parts of an element.
-    outer = t.shape(op.result)[:shared]
-    old, new = ([*outer, *map(t.bound, extents[shared:])] for extents in (source, result))
-    return t.retype(op, [t.fit(op.operands[0], old)], new)
-
-
-@tiling_rule("transpose")
-def _transpose(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    shape, order = t.shape(op.result), integers(op, "permutation")
-    before = [shape[order.index(axis)] for axis in range(len(shape))]
-    return t.retype(op, [t.fit(op.operands[0], before)], shape)
+    return _by_axes(t, op)
 
 
 @tiling_rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
@@ -65,14 +68,9 @@ def _iota(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     return [t.emit("iota", [], extents_of(result), shape, dtype, iota_dimension=axis)]
 
 
-@tiling_rule(*BATCHED)
-def _batched(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    first = core_axes(op).start
-    batch = t.shape(op.result)[:first]
-    if tuple(batch) == extents_of(op.result)[:first]:
+@tiling_rule("cholesky", "fft", "triangular_solve")
+def _transform(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
+    first = min(axes_of(op).whole)
+    if tuple(t.shape(op.result)[:first]) == extents_of(op.result)[:first]:
         raise Declined("its result would depend on the padded size")
-
-    def shape(value: ir.Value) -> list[int]:
-        return batch + [t.exact(e, "an axis that it transforms") for e in extents_of(value)[first:]]
-
-    return t.retype(op, [t.fit(value, shape(value)) for value in op.operands], shape(op.result))
+    return _by_axes(t, op)

@@ -7,12 +7,12 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
 from systile_dialect.attributes import gather_numbers, integers, scatter_numbers
-from systile_dialect.contracts.indexing import scatter_windows
+from systile_dialect.definitions.indexing import scatter_windows
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import body
-from systile_passes.tiling.guards import guard_combiner
+from systile_passes.tiling.flags import flag_combiner
 from systile_passes.tiling.placing import INDEX, convert, like, sizes, spread
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 
@@ -107,6 +107,6 @@ def _scatter(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         t.type(extents, dtype, shape) for dtype in (*map(dtype_of, op.results), np.dtype(bool))
     ]
     operands = [*inputs, indices, *updates]
-    guarded = builder.create_op("scatter", types, operands, 1, **builder.attributes_of(op))
-    guard_combiner(guarded, body(op))
-    return list(guarded.results)[:-1]
+    flagged = builder.create_op("scatter", types, operands, 1, **builder.attributes_of(op))
+    flag_combiner(flagged, body(op))
+    return list(flagged.results)[:-1]

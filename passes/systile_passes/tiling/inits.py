@@ -8,15 +8,15 @@ from jaxlib.mlir.dialects import func, stablehlo
 from systile_dialect import builder
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import is_constant, uniform_value
-from systile_dialect.families import ELEMENTWISE, RECENT
+from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.traversal import operations, walk
 from systile_passes.base import run_passes
 from systile_passes.tiling.tiler import Declined
 
 # StableHLO's own evaluator aborts the process at an op that it does not know.
-_EVALUABLE = {name for name in ELEMENTWISE - RECENT if name.startswith(("stablehlo.", "chlo."))} | {
-    f"stablehlo.{name}" for name in ("constant", "broadcast_in_dim", "bitcast_convert")
-}
+_UNKNOWN = {f"stablehlo.{name}" for name in ("exp2", "fma", "log2")}
+_EVALUABLE = {name for name in ELEMENTWISE - _UNKNOWN if name.startswith(("stablehlo.", "chlo."))}
+_EVALUABLE |= {f"stablehlo.{name}" for name in ("constant", "broadcast_in_dim", "bitcast_convert")}
 
 
 def require_harmless_inits(block: ir.Block, source: ir.Value, inits: Sequence[ir.Value]) -> None:

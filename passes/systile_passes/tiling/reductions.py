@@ -10,12 +10,12 @@ from systile_dialect import builder
 from systile_dialect.attributes import Window, integers, windows
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import uniform_value
-from systile_dialect.contracts.reductions import overhangs, overhung_axes
+from systile_dialect.definitions.reductions import overhangs, overhung_axes
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.traversal import body
 from systile_passes.shapes.rules import with_padding
-from systile_passes.tiling.guards import guard_combiner
+from systile_passes.tiling.flags import flag_combiner
 from systile_passes.tiling.inits import require_harmless_inits
 from systile_passes.tiling.placing import changed, cut, sizes
 from systile_passes.tiling.sliding import padding_attribute, positions, room, with_static_edges
@@ -38,9 +38,9 @@ def _reduce(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     inits = [*operands[count:], builder.constant(np.True_)]
     held = [*map(dtype_of, op.results), np.dtype(bool)]
     types = [t.type(extents_of(op.results[0]), dtype, kept) for dtype in held]
-    guarded = builder.create_op("reduce", types, [*inputs, *inits], 1, dimensions=axes)
-    guard_combiner(guarded, body(op))
-    return list(guarded.results)[:-1]
+    flagged = builder.create_op("reduce", types, [*inputs, *inits], 1, dimensions=axes)
+    flag_combiner(flagged, body(op))
+    return list(flagged.results)[:-1]
 
 
 def _dynamic_windows(t: Tiler, operands: Sequence[ir.Value]) -> list[Window]:
@@ -88,13 +88,13 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         for (old, n, size, out), new in zip(columns, each, strict=True)
     ) or not is_static(window.low for window in each)
     # XLA skips what lies past the edge. With an unknown body, no fill is sure to do the same.
-    is_guarded = reads_padding and combiner_of(combine, inputs[0]) is None
+    is_flagged = reads_padding and combiner_of(combine, inputs[0]) is None
     if reads_padding:
         require_harmless_inits(combine, inputs[0], inits)
         if any(fill is None or fill != fill for fill in fills):
             raise Declined("its windows reach the padding, and its init is not a constant")
     held = [dtype_of(value) for value in op.results]
-    if is_guarded:
+    if is_flagged:
         inputs.append(t.splat(np.True_, t.fit(inputs[0], shape)))
         inits.append(builder.constant(np.True_))
         fills.append(np.False_)
@@ -117,8 +117,8 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         window_dilations=[window.dilation for window in each],
         padding=padding_attribute(each),
     )
-    if is_guarded:
-        guard_combiner(pooled, combine)
+    if is_flagged:
+        flag_combiner(pooled, combine)
         return list(pooled.results)[:-1]
     block = pooled.regions[0].blocks.append(*(argument.type for argument in combine.arguments))
     with ir.InsertionPoint(block):

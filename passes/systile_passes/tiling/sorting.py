@@ -1,4 +1,4 @@
-"""Sort and top-k. No fill is sure to sort last, NaN being about, so the comparator is guarded."""
+"""Sort and top-k. No fill is sure to sort last, NaN being about, so real elements are flagged."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,18 +10,18 @@ from systile_dialect import builder, dtypes
 from systile_dialect.attributes import integer
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
 from systile_dialect.traversal import body
-from systile_passes.tiling.guards import Values, guard_comparator
+from systile_passes.tiling.flags import Values, flag_comparator
 from systile_passes.tiling.placing import INDEX, cut
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 
 
-def _guarded_sort(
+def _flagged_sort(
     t: Tiler, inputs: Values, before: Callable[[Values], ir.Value], **attributes: Any
 ) -> Values:
     operands = [*inputs, t.splat(np.True_, inputs[0])]
     sort = builder.create_op("sort", [value.type for value in operands], operands, 1, **attributes)
     scalars = [logical_type((), dtype_of(value)) for value in inputs for _ in range(2)]
-    guard_comparator(sort, scalars, before)
+    flag_comparator(sort, scalars, before)
     return list(sort.results)[:-1]
 
 
@@ -35,7 +35,7 @@ def _sort(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     def before(pairs: Values) -> ir.Value:
         return builder.copy_block(body(op), pairs)[0]
 
-    return _guarded_sort(t, inputs, before, **builder.attributes_of(op))
+    return _flagged_sort(t, inputs, before, **builder.attributes_of(op))
 
 
 @tiling_rule("chlo.top_k", "@stablehlo.dynamic_top_k")
@@ -56,5 +56,5 @@ def _top_k(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         return result
 
     places = t.emit("iota", [], extents, shape, INDEX, iota_dimension=axis)
-    ranked = _guarded_sort(t, [source, places], greater, dimension=axis, is_stable=True)
+    ranked = _flagged_sort(t, [source, places], greater, dimension=axis, is_stable=True)
     return [cut(t, value, [0] * len(shape), wanted) for value in ranked]

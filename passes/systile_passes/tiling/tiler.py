@@ -31,6 +31,7 @@ from systile_dialect.traversal import (
     CONTROL_FLOW,
     TERMINATORS,
     body,
+    destinations,
     operations,
     outermost_reader,
     walk,
@@ -209,6 +210,12 @@ class Tiler:
             result.set_type(self.type(extents_of(result), dtype_of(result), padded, role))
         return results
 
+    def hand_over(self, op: ir.Operation, shapes: Sequence[Shape | None]) -> None:
+        """Gives the operands of `op` these padded shapes, or else no padding."""
+        for index, value in enumerate(op.operands):
+            shape = shapes[index] if shapes else None
+            op.operands[index] = self.fit(value, shape) if shape else self.dense(value)
+
     # The walk
 
     def tile_block(self, block: ir.Block, yields: Sequence[Shape | None] = ()) -> None:
@@ -219,9 +226,7 @@ class Tiler:
         for op in operations(block):
             with ir.InsertionPoint(op), op.location:
                 if op.name in TERMINATORS:
-                    for index, value in enumerate(op.operands):
-                        shape = yields[index] if yields else None
-                        op.operands[index] = self.fit(value, shape) if shape else self.dense(value)
+                    self.hand_over(op, yields)
                 else:
                     self._tile_op(op)
         self._loops = loops
@@ -310,7 +315,6 @@ def _sharded_axes(function: ir.Operation, ops: Iterable[ir.Operation]) -> dict[i
         builder.set_argument_attributes(function, each)
     for op in ops:
         if SHARDED in op.attributes:
-            carries = [body(op, n).arguments for n in (0, 1) if op.name == "stablehlo.while"]
-            for values in (op.results, *carries):
+            for values in destinations(op):
                 sharded.update(zip(values, map(tuple, op.attributes[SHARDED]), strict=True))
     return sharded

@@ -23,8 +23,8 @@ from systile_dialect import dtypes
 from systile_dialect.attributes import dot_axes, gather_numbers, integer, integers, scatter_numbers
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import is_constant, read_constant
+from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array
-from systile_dialect.families import ELEMENTWISE
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.traversal import body, operations, producer
 from systile_passes.sparsity.axes import combiner_name

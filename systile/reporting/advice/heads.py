@@ -8,9 +8,9 @@ from math import prod
 from systile.reporting import units
 from systile.reporting.advice.trial import Advice, Trial
 from systile.reporting.costs.cost import share
-from systile.reporting.dataflow.graph import Factors
 from systile.reporting.estimate import NOTABLE, Estimate
 from systile_dialect.layout import Shape
+from systile_dialect.products import Factors
 
 
 def on_heads(estimate: Estimate) -> Iterator[Advice]:

@@ -11,9 +11,9 @@ from systile.reporting import units
 from systile.reporting.advice.ties import Ties
 from systile.reporting.advice.trial import Advice, Trial, shapes_in
 from systile.reporting.costs.cost import Cost, share
-from systile.reporting.dataflow.graph import Factors
 from systile.reporting.estimate import NOTABLE, Estimate
 from systile_dialect.layout import Shape, round_up
+from systile_dialect.products import Factors
 
 _MOST_TO_CUT = 1 / 8
 _LEAST_TO_GROW_FOR = 0.1  # The share of the program that a dimension must touch.

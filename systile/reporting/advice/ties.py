@@ -6,9 +6,8 @@ from collections import Counter, defaultdict
 from itertools import permutations
 
 from systile.reporting.dataflow.graph import Block, Node
-from systile_dialect.attributes import conv_numbers, integers
-
-_REGROUPING = frozenset({"reshape", "dynamic_reshape", "concatenate", "slice"})
+from systile.reporting.dataflow.kinds import INLINED
+from systile_dialect.attributes import integers
 
 
 class Ties:
@@ -19,31 +18,30 @@ class Ties:
         self.spatial: set[int] = set()
         """Along which windows slide: each follows from the one before."""
         for node in main.walk():
-            if node.kind in _REGROUPING:
-                self._tie(node)
+            if node.kind in INLINED and node.axes.operands:
+                sizes = _unpaired_sizes(node)
+                self._tie(Counter(sizes[0]), Counter(sizes[-1]))
+            elif node.factors:
+                self.spatial.update(*_unpaired_sizes(node))
             elif node.kind == "while":
                 self.trips.add(node.trips)
-            else:
-                self.spatial.update(_spatial_sizes(node))
+            elif node.kind == "reduce_window":
+                pairs = zip(
+                    node.results[0].shape, integers(node.op, "window_strides"), strict=False
+                )
+                self.spatial.update(size for size, stride in pairs if stride > 1)
 
-    def _tie(self, node: Node) -> None:
-        before, after = Counter(node.operands[0].shape), Counter(node.results[0].shape)
+    def _tie(self, before: Counter[int], after: Counter[int]) -> None:
         for parts, wholes in permutations((before - after, after - before)):
             for part in filter(None, parts):
                 self.multiples[part].update(w for w in wholes if w > part and w % part == 0)
 
 
-def _spatial_sizes(node: Node) -> list[int]:
-    if node.kind == "reduce_window":
-        strides = integers(node.op, "window_strides")
-        return [size for size, by in zip(node.results[0].shape, strides, strict=False) if by > 1]
-    if node.kind not in ("convolution", "dynamic_conv"):
-        return []
-    numbers = conv_numbers(node.op)
-    axes = (
-        numbers.input_spatial_dimensions,
-        numbers.kernel_spatial_dimensions,
-        numbers.output_spatial_dimensions,
-    )
-    tensors = (*node.operands[:2], node.results[0])
-    return [t.shape[axis] for t, each in zip(tensors, axes, strict=True) for axis in each]
+def _unpaired_sizes(node: Node) -> list[list[int]]:
+    """For each operand and result, the sizes of the axes that the op pairs with no other."""
+    operands = zip(node.axes.operands, node.operands, strict=False)
+    results = zip(node.axes.results, node.results, strict=False)
+    return [
+        [size for label, size in zip(labels, tensor.shape, strict=False) if label is None]
+        for labels, tensor in (*operands, *results)
+    ]

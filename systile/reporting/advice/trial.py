@@ -10,10 +10,10 @@ from systile.reporting import units
 from systile.reporting.costs.cost import Cost, cost_of, total
 from systile.reporting.costs.layouts import chosen_layout
 from systile.reporting.costs.work import Access, Multiplication, Operand, Work
-from systile.reporting.dataflow.graph import Factors
 from systile.reporting.dataflow.sites import Site
 from systile.reporting.estimate import Buffer, Estimate, Launch, cost_of_all
 from systile_dialect.layout import Shape
+from systile_dialect.products import Factors
 
 Reshape = Callable[[Shape], Shape]
 

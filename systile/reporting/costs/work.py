@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from systile.reporting.costs.layouts import chosen_layout
 from systile.reporting.dataflow.fusion import Kernel
-from systile.reporting.dataflow.graph import Factors, Node, Role, Tensor
+from systile.reporting.dataflow.graph import Node, Role, Tensor
 from systile.simulator.counts import Elements
 from systile.simulator.on_target import elements_of, precision_of
 from systile_dialect.attributes import dot_axes
 from systile_dialect.dtypes import DType
 from systile_dialect.layout import Layout, Shape
+from systile_dialect.products import Factors
 from systile_dialect.target import Target
 
 # XLA keeps temporaries on the chip when they fit: dumps show them up to this share of it.

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from jaxlib.mlir import ir
 
+from systile_dialect.axis_map import UNPAIRED, AxisMap
 from systile_dialect.dtypes import DType
 from systile_dialect.layout import Shape
-from systile_dialect.products import Product
+from systile_dialect.products import Factors
 
 Role = Literal["argument", "constant", "temporary", "result"]
 
@@ -40,19 +41,6 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
 
-class Factors(NamedTuple):
-    """The axis sizes that make up each side of a batch of matrix products."""
-
-    batch: Shape
-    m: Shape
-    n: Shape
-    k: Shape
-
-    @property
-    def product(self) -> Product:
-        return Product(*map(prod, self))
-
-
 @dataclass(eq=False)
 class Node:
     kind: str
@@ -60,6 +48,7 @@ class Node:
     op: ir.Operation
     operands: list[Tensor]
     results: list[Tensor]
+    axes: AxisMap = UNPAIRED
     factors: Factors | None = None
     blocks: list[Block] = field(default_factory=list)
     """A loop's body, or the branches of a conditional."""

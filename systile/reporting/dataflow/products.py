@@ -9,10 +9,15 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import chlo
 
-from systile.reporting.dataflow.graph import Factors
-from systile.reporting.dataflow.sharding import Splits, divided, local_shape
-from systile_dialect.attributes import conv_numbers, dot_axes, integer, integers
+from systile.reporting.dataflow.sharding import divided, local_shape
+from systile_dialect.attributes import conv_numbers, integers
+from systile_dialect.axis_map import by_label
+from systile_dialect.definitions.table import (
+    axes_of,
+)
 from systile_dialect.layout import Shape, ceil_div
+from systile_dialect.meshes import Splits
+from systile_dialect.products import Factors, factors_of
 
 
 class Sharded(NamedTuple):
@@ -23,23 +28,16 @@ class Sharded(NamedTuple):
 def _dot(
     op: ir.Operation, lhs: Sharded, rhs: Sharded, result: Sharded
 ) -> tuple[Factors, Sequence[Shape]]:
-    left, right = dot_axes(op)
-    out = local_shape(*result)
-    first, second = len(left.batch), len(left.batch) + len(left.free)
+    axes, out = axes_of(op), local_shape(*result)
+    sizes = by_label(axes.results[0], out)
     # A mesh axis that splits the result cannot also split the sum: that operand is gathered.
-    taken = {axis for axes in result.splits.values() for axis in axes}
-    k = tuple(
-        divided(lhs.shape[a], {*lhs.splits.get(a, ()), *rhs.splits.get(b, ())} - taken)
-        for a, b in zip(left.contracting, right.contracting, strict=True)
-    )
-    factors = Factors(out[:first], out[first:second], out[second:], k)
-    shapes = []
-    for axes, free in ((left, factors.m), (right, factors.n)):
-        sizes = zip(
-            axes.batch + axes.free + axes.contracting, factors.batch + free + k, strict=True
-        )
-        shapes.append(tuple(size for _, size in sorted(sizes)))
-    return factors, shapes
+    taken = {axis for each in result.splits.values() for axis in each}
+    for label in axes.reduced:
+        a, b = (labels.index(label) for labels in axes.operands)
+        splitting = {*lhs.splits.get(a, ()), *rhs.splits.get(b, ())} - taken
+        sizes[label] = divided(lhs.shape[a], splitting)
+    left, right = (tuple(sizes[x] for x in labels if x is not None) for labels in axes.operands)
+    return factors_of(op, left, right, out), (left, right)
 
 
 def _ragged_dot(
@@ -68,23 +66,18 @@ def _convolution(
 ) -> tuple[Factors, Sequence[Shape]]:
     numbers = conv_numbers(op)
     out, image = local_shape(*result), local_shape(*lhs)
-    groups = integer(op, "feature_group_count", 1) * integer(op, "batch_group_count", 1)
+    whole = factors_of(op, lhs.shape, rhs.shape, result.shape)
     features = out[numbers.output_feature_dimension]
-    per_group = min(result.shape[numbers.output_feature_dimension] // groups, features)
+    per_group = min(whole.n[0], features)
     kernel = list(rhs.shape)
     kernel[numbers.kernel_output_feature_dimension] = features
     depth = numbers.kernel_input_feature_dimension
     kernel[depth] = min(kernel[depth], image[numbers.input_feature_dimension])
+    local = factors_of(op, image, kernel, out)
     # A transposed convolution skips the zeros that dilation puts between its inputs.
-    window = prod(kernel[axis] for axis in numbers.kernel_spatial_dimensions)
-    taps = ceil_div(window, prod(integers(op, "lhs_dilation")))
-    rows = (numbers.output_batch_dimension, *numbers.output_spatial_dimensions)
-    factors = Factors(
-        (features // max(per_group, 1),) if groups > 1 else (),
-        tuple(out[axis] for axis in rows),
-        (per_group,),
-        (taps, kernel[depth]),
-    )
+    taps = ceil_div(prod(local.k[:-1]), prod(integers(op, "lhs_dilation")))
+    groups = (features // max(per_group, 1),) if whole.batch[0] > 1 else ()
+    factors = Factors(groups, local.m, (per_group,), (taps, kernel[depth]))
     return factors, (image, tuple(kernel))
 
 

@@ -15,20 +15,24 @@ from systile.reporting.dataflow.graph import Block, Graph, Node, Role, Tensor
 from systile.reporting.dataflow.products import LOCAL_PRODUCTS, Sharded
 from systile.reporting.dataflow.sharding import (
     SHARDING,
-    Meshes,
-    Splits,
     local_shape,
+    result_splits,
     with_shardings,
 )
 from systile.reporting.dataflow.trips import TripCounter
 from systile_dialect import extent as ex
 from systile_dialect.attributes import text
+from systile_dialect.axis_map import resizing
 from systile_dialect.builder import argument_attributes
 from systile_dialect.constants import storage_dtype
+from systile_dialect.definitions.table import (
+    axes_of,
+)
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.lattice_type import known_extents
 from systile_dialect.layout import Shape
 from systile_dialect.locations import user_line
+from systile_dialect.meshes import Meshes, Splits
 from systile_dialect.traversal import CONTROL_FLOW, body, main_function, operations, terminator
 
 _DONATIONS = ("tf.aliasing_output", "jax.buffer_donor", DONATED)
@@ -55,7 +59,7 @@ class _Reader:
         self._counter = TripCounter(sizes, {arguments[i]: n for i, n in scalars.items()})
         self._symbols = ir.SymbolTable(module)
         self._calling = {"main"}
-        self._meshes = Meshes(self._symbols)
+        self._meshes = Meshes(module)
         self._sizes = sizes
         self._tensors: dict[ir.Value, Tensor] = {}
         self._sharded: dict[ir.Value, Sharded] = {}
@@ -64,7 +68,7 @@ class _Reader:
         main, source = Block(), body(self._function)
         described = zip(source.arguments, argument_attributes(self._function), strict=True)
         for index, (value, attributes) in enumerate(described):
-            tensor = self._define(value, self._meshes.of(attributes.get(SHARDING)), "argument")
+            tensor = self._define(value, self._meshes.splits(attributes.get(SHARDING)), "argument")
             place = value.location
             tensor.name = place.name_str if isinstance(place, ir.NameLoc) else f"argument {index}"
             tensor.donated = any(name in attributes for name in _DONATIONS)
@@ -117,12 +121,12 @@ class _Reader:
 
     def _read_op(self, op: ir.Operation, block: Block) -> None:
         name, kind = op.name, op.name.partition(".")[2]
-        splits = self._meshes.of_results(op)[: len(op.results)]
+        splits = result_splits(self._meshes, op)[: len(op.results)]
         results = [self._define(*pair) for pair in zip(op.results, splits, strict=True)]
         if kind == "constant" and not _is_uniform(op, results[0]):
             results[0].role = "constant"
             return
-        node = Node(kind, op, [self._tensors[value] for value in op.operands], results)
+        node = Node(kind, op, [self._tensors[value] for value in op.operands], results, axes_of(op))
         if name in LOCAL_PRODUCTS:
             self._read_product(node, block)
         elif name in CONTROL_FLOW:
@@ -147,7 +151,7 @@ class _Reader:
 
     def _read_control_flow(self, node: Node, splits: Sequence[Splits]) -> None:
         is_loop = node.kind == "while"
-        for region in list(node.op.regions)[is_loop:]:
+        for region in [node.op.regions[1]] if is_loop else node.op.regions:
             source = region.blocks[0]
             pairs = zip(source.arguments, splits, strict=False)
             node.blocks.append(inner := Block([self._define(*pair) for pair in pairs]))
@@ -180,12 +184,12 @@ class _Reader:
         """The body of a `shard_map` already has each device's shapes along its manual axes."""
         source = body(op)
         manual = re.findall(r'"([^"]*)"', str(op.attributes["manual_axes"]))
-        incoming = self._meshes.of_each(op.attributes["in_shardings"], without=manual)
+        incoming = self._meshes.splits_of_each(op.attributes["in_shardings"], without=manual)
         for outer, inner, splits in zip(op.operands, source.arguments, incoming, strict=True):
             shape = self._define(inner, splits).shape
             self._tensors[inner] = _resharded(self._tensors[outer], shape, op, block)
         self._read(source, block)
-        outgoing = self._meshes.of_results(op)
+        outgoing = result_splits(self._meshes, op)
         for value, splits, tensor in zip(op.results, outgoing, block.results, strict=True):
             self._define(value, splits)
             self._tensors[value] = tensor
@@ -197,7 +201,8 @@ def _resharded(tensor: Tensor, shape: Shape, op: ir.Operation, block: Block) -> 
         return tensor
     wanted = replace(tensor, shape=shape, role="temporary", name="", donated=False, order=None)
     kind = "all_gather" if wanted.size > tensor.size else "slice"
-    block.nodes.append(Node(kind, op, [tensor], [wanted]))
+    resized = [axis for axis, size in enumerate(shape) if tensor.shape[axis : axis + 1] != (size,)]
+    block.nodes.append(Node(kind, op, [tensor], [wanted], resizing(len(shape), resized)))
     return wanted
 
 

@@ -4,29 +4,40 @@ An index is data, so no fact about padding can say that it stays within an exten
 rules clamp it, and the poisoned runs of `check` test that they do.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import dtypes
 from systile_dialect.attributes import gather_numbers, scatter_numbers
-from systile_dialect.combiners import GUARDED
+from systile_dialect.axis_map import AxisMap
+from systile_dialect.combiners import FLAGGED
+from systile_dialect.definitions.table import (
+    Kind,
+    Reach,
+    Rounding,
+    define,
+    needs_nothing,
+)
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
 from systile_dialect.padding import (
     NOTHING,
     Contract,
     need,
-    padding_rule,
     require_unpadded,
 )
 from systile_dialect.proofs import are_equal
 
 
-@padding_rule("stablehlo.dynamic_slice")
-def _dynamic_slice(op: ir.Operation) -> Contract:
-    return NOTHING
+def _dynamic_slice_reach(op: ir.Operation) -> Iterator[Reach]:
+    return map(Reach, extents_of(op.result), extents_of(op.operands[0]))
 
 
-@padding_rule("stablehlo.dynamic_update_slice")
+define("dynamic_slice", Kind.SLICE, contract=needs_nothing, reach=_dynamic_slice_reach)
+define("real_dynamic_slice", Kind.SLICE, contract=None)
+
+
 def _dynamic_update_slice(op: ir.Operation) -> Contract:
     old, update, new = map(extents_of, (op.operands[0], op.operands[1], op.result))
     appended = [a for a in range(len(new)) if are_equal(op, [old[a] + update[a]], [new[a]])]
@@ -40,10 +51,47 @@ def _dynamic_update_slice(op: ir.Operation) -> Contract:
     return NOTHING
 
 
-@padding_rule("stablehlo.gather")
+def _update_reach(op: ir.Operation) -> Iterator[Reach]:
+    """The update may be appended to the real elements."""
+    old, update = extents_of(op.operands[0]), extents_of(op.operands[1])
+    for new, kept, added in zip(extents_of(op.result), old, update, strict=True):
+        yield Reach(new, new if new == kept + added else kept)
+
+
+define("dynamic_update_slice", Kind.UPDATE, contract=_dynamic_update_slice, reach=_update_reach)
+
+
+def _gather_axes(op: ir.Operation) -> AxisMap:
+    """Each axis of the indices but the index vector is an axis of the result."""
+    numbers, source, indices = gather_numbers(op), op.operands[0], op.operands[1]
+    result = [None if axis in numbers.offset_dims else axis for axis in range(op.result.type.rank)]
+    given: list[int | None] = [label for label in result if label is not None]
+    if numbers.index_vector_dim < indices.type.rank:
+        given.insert(numbers.index_vector_dim, None)
+    return AxisMap([[None] * source.type.rank, given], [result])
+
+
+def _gather_reach(op: ir.Operation) -> Iterator[Reach]:
+    numbers, source, result = gather_numbers(op), extents_of(op.operands[0]), extents_of(op.result)
+    single = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    windowed = (extent for axis, extent in enumerate(source) if axis not in single)
+    return map(Reach, (result[axis] for axis in numbers.offset_dims), windowed)
+
+
 def _gather(op: ir.Operation) -> Contract:
     require_unpadded(op, op.operands[1], [gather_numbers(op).index_vector_dim], "indices")
     return NOTHING
+
+
+define("gather", Kind.GATHER, axes=_gather_axes, contract=_gather, reach=_gather_reach)
+define("dynamic_gather", Kind.GATHER, contract=None)
+
+
+def scatter_axes(op: ir.Operation) -> AxisMap:
+    """Each result has the shape of its input, and an update may land anywhere in it."""
+    axes = range(op.operands[0].type.rank)
+    each = [axes] * len(op.results)
+    return AxisMap(each, each, whole=axes)
 
 
 def scatter_windows(op: ir.Operation) -> dict[int, int]:
@@ -54,12 +102,11 @@ def scatter_windows(op: ir.Operation) -> dict[int, int]:
     return dict(zip(numbers.update_window_dims, windowed, strict=True))
 
 
-@padding_rule("stablehlo.scatter")
 def _scatter(op: ir.Operation) -> Contract:
     count, numbers = len(op.results), scatter_numbers(op)
     target, indices, update = op.operands[0], op.operands[count], op.operands[count + 1]
     require_unpadded(op, indices, [numbers.index_vector_dim], "indices")
-    if GUARDED in op.attributes:
+    if FLAGGED in op.attributes:
         why = "padded updates must change nothing"
         return Contract(need(op, 2 * count, np.False_, padded_axes(update), why))
     windows, sizes = scatter_windows(op), extents_of(update)
@@ -70,3 +117,6 @@ def _scatter(op: ir.Operation) -> Contract:
     nowhere = dtypes.limits(dtype_of(indices))[1]
     why = "padded updates must be sent out of bounds"
     return Contract(need(op, count, nowhere, padded_axes(indices), why))
+
+
+define("scatter", Kind.UPDATE, axes=scatter_axes, contract=_scatter, rounding=Rounding.BY_BODY)

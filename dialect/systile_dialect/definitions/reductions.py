@@ -1,17 +1,25 @@
 """Ops that combine or compare elements along an axis."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import extent as ex
 from systile_dialect.attributes import Window, integer, integers, windows
-from systile_dialect.combiners import GUARDED, absorbs_sign_of_zero, combiner_of
+from systile_dialect.axis_map import AxisMap
+from systile_dialect.combiners import FLAGGED, absorbs_sign_of_zero, combiner_of
 from systile_dialect.constants import uniform_value
+from systile_dialect.definitions.indexing import scatter_axes
+from systile_dialect.definitions.table import (
+    Kind,
+    Rounding,
+    define,
+)
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
-from systile_dialect.padding import NOTHING, Contract, Need, need, padding_rule, require_unpadded
+from systile_dialect.padding import NOTHING, Contract, Need, need, require_unpadded
 from systile_dialect.ranges import Ranges
 from systile_dialect.traversal import body
 
@@ -44,39 +52,42 @@ def _neutral(op: ir.Operation, operand: int, region: int, axes: Iterable[int]) -
     return Contract(need(op, operand, fill, axes, why, any_zero=either, spreads_nan=sums))
 
 
-def _guarded(op: ir.Operation, axes: Iterable[int]) -> Contract:
+def _flagged(op: ir.Operation, axes: Iterable[int]) -> Contract:
     why = "this input tells the body which elements are real"
     return Contract(need(op, len(op.results) - 1, np.False_, axes, why))
 
 
-@padding_rule("stablehlo.reduce")
+def _reduce_axes(op: ir.Operation) -> AxisMap:
+    axes, reduced = range(op.operands[0].type.rank), integers(op, "dimensions")
+    kept, count = [axis for axis in axes if axis not in reduced], len(op.results)
+    return AxisMap([axes] * count, [kept] * count, reduced)
+
+
 def _reduce(op: ir.Operation) -> Contract:
     axes = integers(op, "dimensions")
-    return _guarded(op, axes) if GUARDED in op.attributes else _neutral(op, 0, 0, axes)
+    return _flagged(op, axes) if FLAGGED in op.attributes else _neutral(op, 0, 0, axes)
 
 
-@padding_rule("stablehlo.sort")
+def _sort_axes(op: ir.Operation) -> AxisMap:
+    axes = range(op.operands[0].type.rank)
+    each = [axes] * len(op.results)
+    return AxisMap(each, each, whole=[axes[integer(op, "dimension", -1)]])
+
+
 def _sort(op: ir.Operation) -> Contract:
-    axes = [integer(op, "dimension", -1) % op.operands[0].type.rank]
-    if GUARDED in op.attributes:
-        return _guarded(op, axes)
+    axes = _sort_axes(op).whole
+    if FLAGGED in op.attributes:
+        return _flagged(op, axes)
     require_unpadded(op, op.operands[0], axes, "operands")
     return NOTHING
 
 
-@padding_rule("chlo.top_k")
-def _top_k(op: ir.Operation) -> Contract:
-    require_unpadded(op, op.operands[0], [op.operands[0].type.rank - 1], "operand")
-    return NOTHING
-
-
-@padding_rule("stablehlo.reduce_window")
 def _reduce_window(op: ir.Operation) -> Contract:
     count = len(op.results)
     each = windows(op, integers(op, "window_dimensions"))
     axes = overhung_axes(each, op.operands[0], op.results[0])
-    if GUARDED in op.attributes:
-        return _guarded(op, axes)
+    if FLAGGED in op.attributes:
+        return _flagged(op, axes)
     needs: list[Need] = []
     for index in range(count):
         if (init := uniform_value(op.operands[count + index])) is None:
@@ -86,10 +97,16 @@ def _reduce_window(op: ir.Operation) -> Contract:
     return Contract(needs)
 
 
-@padding_rule("stablehlo.select_and_scatter")
 def _select_and_scatter(op: ir.Operation) -> Contract:
     operand, source, _ = op.operands
     each = windows(op, integers(op, "window_dimensions", [1] * operand.type.rank))
     # No fill is sure to lose: a select that compares with a NaN picks the other element.
     require_unpadded(op, operand, overhung_axes(each, operand, source), "operand")
     return _neutral(op, 1, 1, (axis for axis, w in enumerate(each) if w != Window(1)))
+
+
+_reduction = partial(define, kind=Kind.REDUCTION, rounding=Rounding.BY_BODY)
+_reduction("reduce", axes=_reduce_axes, contract=_reduce)
+_reduction("reduce_window", contract=_reduce_window)
+_reduction("select_and_scatter", axes=scatter_axes, contract=_select_and_scatter)
+define("sort", Kind.OTHER, axes=_sort_axes, contract=_sort)

@@ -1,4 +1,4 @@
-"""Where padding comes from: the dialect's own ops, and constants."""
+"""Where padding comes from: the dialect's own ops, constants and iotas."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,18 +6,17 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect.constants import read_constant, uniform_value
+from systile_dialect.definitions.table import (
+    Kind,
+    Rounding,
+    define,
+    needs_nothing,
+)
 from systile_dialect.lattice_type import extents_of, padded_axes
-from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
-from systile_dialect.padding import NOTHING, Contract, Facts, Fill, padding_rule
-from systile_dialect.traversal import TERMINATORS
+from systile_dialect.ops import ExtentOp, MaskOp, PackOp, RelayoutOp, UnpackOp
+from systile_dialect.padding import Contract, Facts, Fill
 
 
-@padding_rule(PackOp.NAME, UnpackOp.NAME, "stablehlo.iota", *TERMINATORS)
-def _unspecified(op: ir.Operation) -> Contract:
-    return NOTHING
-
-
-@padding_rule(RelayoutOp.NAME)
 def _relayout(op: ir.Operation) -> Contract:
     def leaves(facts: Sequence[Facts]) -> Iterator[Fill]:
         for fact in facts[0]:
@@ -35,14 +34,12 @@ def after_mask(before: Facts, fill: Fill) -> Facts:
     return tuple(fact for fact in (joined or [fill]) + others if fact.axes)
 
 
-@padding_rule(MaskOp.NAME)
 def _mask(op: ir.Operation) -> Contract:
     mask = MaskOp(op)
     fill = Fill(mask.fill, padded_axes(op.result).intersection(mask.axes))
     return Contract(leaves=lambda facts: after_mask(facts[0], fill))
 
 
-@padding_rule("stablehlo.constant")
 def _constant(op: ir.Operation) -> Contract:
     def read_padding(_: Sequence[Facts]) -> Iterator[Fill]:
         axes = padded_axes(op.result)
@@ -60,3 +57,13 @@ def _constant(op: ir.Operation) -> Contract:
             yield Fill(corner, frozenset(uniform))
 
     return Contract(leaves=read_padding)
+
+
+define(f"{PackOp.NAME} {UnpackOp.NAME}", Kind.VIEW, contract=needs_nothing)
+define(RelayoutOp.NAME, Kind.VIEW, contract=_relayout)
+define(MaskOp.NAME, Kind.VIEW, contract=_mask)
+define("constant", Kind.SOURCE, contract=_constant)
+define("iota", Kind.SOURCE, contract=needs_nothing, rounding=Rounding.CORRECT)
+define("dynamic_iota", Kind.SOURCE, contract=None, rounding=Rounding.CORRECT)
+define(ExtentOp.NAME, Kind.SOURCE, contract=None)
+define("func.return return optimization_barrier", Kind.OTHER, contract=needs_nothing)

@@ -1,4 +1,4 @@
-"""For bodies with no known neutral value: one more input, which says which elements are real."""
+"""For bodies with no known neutral value: one more input, which flags the real elements."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder
-from systile_dialect.combiners import GUARDED
+from systile_dialect.combiners import FLAGGED
 from systile_dialect.lattice_type import logical_type
 
 Values = Sequence[ir.Value]
@@ -23,13 +23,13 @@ def _logic(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
 def _write_body(
     op: ir.Operation, types: Sequence[ir.Type], write: Callable[[Values], Values]
 ) -> None:
-    op.attributes[GUARDED] = ir.UnitAttr.get()
+    op.attributes[FLAGGED] = ir.UnitAttr.get()
     block = op.regions[0].blocks.append(*types)
     with ir.InsertionPoint(block):
         builder.create_op("return", [], write(list(block.arguments)))
 
 
-def guard_combiner(op: ir.Operation, original: ir.Block) -> None:
+def flag_combiner(op: ir.Operation, original: ir.Block) -> None:
     """Gives `op` a body that combines two real elements as `original` does, and skips any other."""
     count = len(original.arguments) // 2
     types = [*(a.type for a in list(original.arguments)[:count]), logical_type((), np.dtype(bool))]
@@ -44,7 +44,7 @@ def guard_combiner(op: ir.Operation, original: ir.Block) -> None:
     _write_body(op, types * 2, write)
 
 
-def guard_comparator(
+def flag_comparator(
     op: ir.Operation, types: Sequence[ir.Type], before: Callable[[Values], ir.Value]
 ) -> None:
     """Gives `op` a body that orders real elements by `before`, and puts all others after them."""

@@ -1,0 +1,36 @@
+"""Ops that work on their last axes as a whole, and on each index of the others separately."""
+
+from functools import partial
+
+from jaxlib.mlir import ir
+
+from systile_dialect.attributes import integers
+from systile_dialect.axis_map import AxisMap
+from systile_dialect.definitions.table import (
+    Kind,
+    Rounding,
+    define,
+)
+
+
+def _axes(op: ir.Operation, count: int, resizes: bool = False) -> AxisMap:
+    """The map of an op that needs its last `count` axes whole, and may resize the very last."""
+    axes = range(op.operands[0].type.rank)
+    labels = [*axes[:-1], None] if resizes else axes
+    return AxisMap([labels], [labels] * len(op.results), whole=axes[-count:])
+
+
+def _fft_axes(op: ir.Operation) -> AxisMap:
+    return _axes(op, len(integers(op, "fft_length")), resizes=True)
+
+
+def _solve_axes(op: ir.Operation) -> AxisMap:
+    axes = range(op.result.type.rank)
+    return AxisMap([[*axes[:-2], None, None], axes], [axes], whole=axes[-2:])
+
+
+_transform = partial(define, kind=Kind.TRANSFORM, rounding=Rounding.WHOLE_ARRAY)
+_transform("cholesky", axes=partial(_axes, count=2))
+_transform("fft", axes=_fft_axes)
+_transform("triangular_solve", axes=_solve_axes)
+_transform("chlo.top_k", axes=partial(_axes, count=1, resizes=True), rounding=Rounding.EXACT)
