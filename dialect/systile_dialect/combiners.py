@@ -1,6 +1,7 @@
 """What is known of the bodies of reduce, reduce_window, scatter and select_and_scatter."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,14 @@ FLAGGED = "systile.guarded"
 """On an op with a body: its last input flags the elements that are real, and the body obeys."""
 
 
+@cache
 def zero(dtype: DType) -> Any | None:
     """Zero, in each type that has one: float8_e8m0fnu does not."""
     value = dtype.type(0)
     return value if value == 0 else None
 
 
+@cache
 def _additive(dtype: DType) -> Any | None:
     # x + 0.0 turns -0.0 into 0.0, but x + -0.0 is always x.
     value = zero(dtype)

@@ -14,6 +14,7 @@ from jaxlib.mlir import ir
 from systile_dialect import dtypes
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.errors import InputError
+from systile_dialect.lattice_type import decode, remembered
 from systile_dialect.locations import user_line
 
 _NUMBER = re.compile(r"0x[0-9A-Fa-f]+|true|false|[-+]?\d[\d.]*(?:[eE][-+]?\d+)?")
@@ -92,17 +93,23 @@ def uniform_value(value: ir.Value) -> Any | None:
     """The one element of a constant scalar or splat; None for any other value."""
     if not isinstance(value, ir.OpResult):
         return None
-    op, tensor = value.owner, value.type
-    if op.name not in _SPELLINGS or not dtypes.is_known(tensor.element_type):
+    op = value.owner
+    if op.name not in _SPELLINGS:
+        return None
+    tensor = value.type
+    if (dtype := decode(tensor).dtype) is None:
         return None
     if op.name != "stablehlo.constant":
-        if tensor.rank:
-            return None
-        return exactly_as(uniform_value(op.operands[0]), dtypes.from_mlir(tensor.element_type))
-    is_complex = isinstance(tensor.element_type, ir.ComplexType)
-    if tensor.rank and not is_complex and not getattr(op.attributes["value"], "is_splat", False):
+        return None if tensor.rank else exactly_as(uniform_value(op.operands[0]), dtype)
+    if dtype.kind == "c":
+        return _sole_element(read_constant(op))
+    attribute = op.attributes["value"]
+    if tensor.rank and not getattr(attribute, "is_splat", False):
         return None
-    array = read_constant(op)
+    return remembered(("uniform", attribute), lambda: _sole_element(read_constant(op)))
+
+
+def _sole_element(array: Array) -> Any | None:
     return array.flat[0] if array.size == 1 or (array.size and not any(array.strides)) else None
 
 

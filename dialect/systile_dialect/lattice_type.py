@@ -10,12 +10,12 @@ whose `?` is known to be `n`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jaxlib.mlir import ir
 
@@ -24,6 +24,7 @@ from systile_dialect.dtypes import DType
 from systile_dialect.errors import InputError
 from systile_dialect.extent import Extent, Extents, evaluate, format_extents, parse_extents
 
+_T = TypeVar("_T")
 _TENSOR = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(.*?)(?:, #systile\.(\w+)<(.*)>)?>")
 _LATTICE = re.compile(r"\s*(\[.*\])\s*(?:,\s*(\{.*\}))?\s*")
 
@@ -91,7 +92,7 @@ def _decode_text(text: str) -> Decoded:
     return Decoded(extents, dtype, lattice)
 
 
-_remembered: ContextVar[dict[ir.Type, Decoded] | None] = ContextVar("remembered", default=None)
+_remembered: ContextVar[dict[Hashable, Any] | None] = ContextVar("remembered", default=None)
 
 
 @contextmanager
@@ -104,11 +105,24 @@ def remembering_types() -> Iterator[None]:
         _remembered.reset(token)
 
 
+def remembered(key: Hashable, read: Callable[[], _T]) -> _T:
+    """What `read` gives, once for each key within `remembering_types`."""
+    known = _remembered.get()
+    if known is None:
+        return read()
+    try:
+        value: _T = known[key]
+    except KeyError:
+        value = known[key] = read()
+    return value
+
+
 def decode(type_: ir.Type) -> Decoded:
     known = _remembered.get()
     if known is None:
         return _decode_text(str(type_))
-    return known.get(type_) or known.setdefault(type_, _decode_text(str(type_)))
+    decoded: Decoded = known.get(type_) or known.setdefault(type_, _decode_text(str(type_)))
+    return decoded
 
 
 def lattice_of(value: ir.Value) -> LatticeType | None:
@@ -117,7 +131,7 @@ def lattice_of(value: ir.Value) -> LatticeType | None:
 
 def touches_lattice(op: ir.Operation) -> bool:
     results = op.results
-    if len(results) == 1 and lattice_of(results[0]):  # Nearly always, and quick to see.
+    if len(results) == 1 and decode(op.result.type).lattice:  # Nearly always, and quick to see.
         return True
     return any(map(lattice_of, (*results, *op.operands)))
 

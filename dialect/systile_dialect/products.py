@@ -8,10 +8,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect import extent as ex
 from systile_dialect.attributes import conv_numbers, dot_axes, integer
-from systile_dialect.definitions.table import (
-    Kind,
-    names_of,
-)
+from systile_dialect.definitions.table import Kind, names_of
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
 

@@ -23,6 +23,8 @@ def _ranges_at(op: ir.Operation) -> Ranges:
 
 def are_equal(op: ir.Operation, left: Sequence[Extent], right: Sequence[Extent]) -> bool:
     """Whether two shapes are equal in every call that the function of `op` accepts."""
+    if left == right:
+        return True
     if len(left) != len(right):
         return False
     pairs = zip(left, right, strict=True)

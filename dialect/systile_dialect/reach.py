@@ -2,9 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from systile_dialect.definitions.table import (
-    DEFINITIONS,
-)
+from systile_dialect.definitions.table import DEFINITIONS
 from systile_dialect.lattice_type import touches_lattice
 from systile_dialect.signature import Requirement, ranges_of, requirements_of, set_requirements
 from systile_dialect.traversal import find_all

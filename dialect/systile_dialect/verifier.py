@@ -12,39 +12,28 @@ And StableHLO's ops, whose own verifiers ignore encodings:
 (E1) Axes that an op pairs up have the same extent, in every call that the function accepts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from jaxlib.mlir import ir
 
 from systile_dialect import dtypes
 from systile_dialect import extent as ex
-from systile_dialect.attributes import (
-    kind_of,
-)
-from systile_dialect.definitions import ELEMENTWISE
-from systile_dialect.definitions.table import (
-    DEFINITIONS,
-    Pairs,
-)
+from systile_dialect.attributes import kind_of
+from systile_dialect.definitions.table import DEFINITIONS, Pairs
 from systile_dialect.errors import InputError
 from systile_dialect.extent import Extent, format_extents
+from systile_dialect.forms import form_of
 from systile_dialect.lattice_type import LatticeType, decode, extents_of
 from systile_dialect.layout import Layout
-from systile_dialect.ops import DECLARED, ExtentOp, PackOp, RelayoutOp, UnpackOp, violation
+from systile_dialect.ops import DECLARED, ExtentOp, violation
 from systile_dialect.proofs import are_equal
 from systile_dialect.signature import ranges_of, symbols_of
-from systile_dialect.traversal import (
-    PASSING_ON,
-    arrivals,
-    destinations,
-    functions,
-    walk,
-)
+from systile_dialect.traversal import PASSING_ON, arrivals, destinations, functions, walk
 
 
 def _paired_extents(op: ir.Operation) -> Pairs:
-    kind, results = kind_of(op), [extents_of(value) for value in op.results]
+    kind, results = kind_of(op), list(map(extents_of, op.results))
     if kind in PASSING_ON:
         for values in (*arrivals(op), *destinations(op)[1:]):
             yield from zip(map(extents_of, values), results, strict=True)
@@ -53,10 +42,6 @@ def _paired_extents(op: ir.Operation) -> Pairs:
             yield from definition.axes(op).pairs(list(map(extents_of, op.operands)), results)
         if definition.pairs:
             yield from definition.pairs(op)
-
-
-# Models repeat their layers, and no attribute bears on the rules of these.
-_DECIDED_BY_TYPES = ELEMENTWISE | {PackOp.NAME, UnpackOp.NAME, RelayoutOp.NAME}
 
 
 @lru_cache(maxsize=4096)
@@ -84,17 +69,15 @@ class _FunctionVerifier:
         self.ranges = ranges_of(function)
         self.symbols = set(symbols_of(function))
         self.sound: set[LatticeType] = set()
-        self.seen: set[tuple[object, ...]] = set()
+        self.seen: set[Hashable] = set()
 
     def verify_op(self, op: ir.Operation) -> None:
-        name = op.name
-        types = [value.type for value in (*op.results, *op.operands)]
-        if name in _DECIDED_BY_TYPES and not len(op.regions):
-            if (form := (name, len(op.results), *types)) in self.seen:
+        if form := form_of(op):
+            if form in self.seen:
                 return
             self.seen.add(form)
-        elif len(op.regions):
-            types += [a.type for region in op.regions for b in region.blocks for a in b.arguments]
+        name, types = op.name, [value.type for value in (*op.results, *op.operands)]
+        types += [a.type for region in op.regions for b in region.blocks for a in b.arguments]
         lattices = [lattice for type_ in types if (lattice := decode(type_).lattice)]
         for lattice in lattices:
             if lattice not in self.sound:

@@ -99,3 +99,14 @@ func.func @concatenate(%x: tensor<2xf32>, %y: tensor<8xf32, #systile.lattice<[n]
       -> tensor<10xf32, #systile.lattice<[10]>>
   return
 }
+
+// -----
+
+// An op is not taken on trust for having the types of an earlier one.
+!a = tensor<4x4xf32, #systile.lattice<[2, 3]>>
+func.func @same_types(%a: !a) {
+  %x = stablehlo.transpose %a, dims = [0, 1] : (!a) -> !a
+  // expected-error @+1 {{pairs the extents [3, 2] with [2, 3] (E1)}}
+  %y = stablehlo.transpose %a, dims = [1, 0] : (!a) -> !a
+  return
+}

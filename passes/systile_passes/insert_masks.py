@@ -1,6 +1,7 @@
 """Adds the masks that the padding contracts call for."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 from jaxlib.mlir import ir
 
@@ -63,20 +64,22 @@ class _Planner:
     def visit(self, block: ir.Block, loops: _Loops) -> list[Facts]:
         """Plans a block, and returns the facts of what it returns."""
         for op in operations(block):
-            if op.name == "stablehlo.while":
-                self._visit_loop(op, (*loops, op))
-                continue
-            returned = [
-                self.visit(inner, loops) for region in op.regions for inner in region.blocks
-            ]
-            if op.name in CONTROL_FLOW:
-                for result, first, *others in zip(op.results, *returned, strict=True):
-                    for other in others:
-                        first = common(first, other)
-                    self.facts[result] = first
+            if len(op.regions):
+                self._visit_regions(op, loops)
             elif touches_lattice(op):
                 self._visit_op(op, loops)
         return self.known(terminator(block).operands)
+
+    def _visit_regions(self, op: ir.Operation, loops: _Loops) -> None:
+        if op.name == "stablehlo.while":
+            self._visit_loop(op, (*loops, op))
+            return
+        returned = [self.visit(inner, loops) for region in op.regions for inner in region.blocks]
+        if op.name in CONTROL_FLOW:
+            for result, *arriving in zip(op.results, *returned, strict=True):
+                self.facts[result] = reduce(common, arriving)
+        elif touches_lattice(op):
+            self._visit_op(op, loops)
 
     def _visit_op(self, op: ir.Operation, loops: _Loops) -> None:
         contract = contract_of(op)
@@ -95,7 +98,7 @@ class _Planner:
             if not operands[index] and (fill := self.masked.get((value, block))):
                 wanted.append((index, fill))
                 operands[index] = (fill,)
-        if wanted or op in self.plan:
+        if wanted or (loops and op in self.plan):  # A loop's body is planned again.
             self.plan[op] = loops, wanted
         if contract.leaves:
             self.facts[op.results[0]] = contract.facts(operands)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -22,6 +22,7 @@ from systile_dialect.lattice_type import (
     is_dynamic,
     is_static,
     logical_type,
+    remembered,
 )
 from systile_dialect.locations import user_line
 from systile_dialect.ops import DECLARED, ORIGIN, ExtentOp, MaskOp, PackOp, RelayoutOp, UnpackOp
@@ -76,7 +77,8 @@ class _Lowering:
         self.filled: dict[ir.Value, tuple[bytes, set[int]]] = {}
         """The fill that a pad wrote, and the axes along which it wrote all of the padding."""
         self.predicates: dict[tuple[object, ...], ir.Value] = {}
-        self.plain_types: dict[ir.Type, ir.Type] = {}
+        self.stripped: dict[ir.Type, tuple[ir.Type | None, LatticeType | None]] = {}
+        self.annotations: dict[tuple[LatticeType, ir.Attribute | None], ir.Attribute] = {}
         self.rules: dict[str, Callable[[ir.Operation, LatticeType], ir.Value]] = {
             PackOp.NAME: self._repad,
             RelayoutOp.NAME: self._repad,
@@ -99,14 +101,18 @@ class _Lowering:
     def _strip(self, value: ir.Value) -> LatticeType | None:
         """Gives a value its plain static type, and returns the lattice that it was."""
         tensor = value.type
-        extents, _, lattice = decode(tensor)
-        if not lattice and is_static(extents or ()):
-            return None
-        if (plain := self.plain_types.get(tensor)) is None:
-            shape = lattice.padded if lattice else map(self._bound, extents or ())
-            plain = self.plain_types[tensor] = logical_type(shape, tensor.element_type)
-        value.set_type(plain)
+        plain, lattice = self.stripped.get(tensor) or self._plain(tensor)
+        if plain is not None:
+            value.set_type(plain)
         return lattice
+
+    def _plain(self, tensor: ir.Type) -> tuple[ir.Type | None, LatticeType | None]:
+        extents, _, lattice = decode(tensor)
+        plain = None
+        if lattice or not is_static(extents or ()):
+            shape = lattice.padded if lattice else map(self._bound, extents or ())
+            plain = logical_type(shape, tensor.element_type)
+        return self.stripped.setdefault(tensor, (plain, lattice))
 
     def _bound(self, extent: Extent) -> int:
         return upper_bound(extent, self.ranges)
@@ -120,8 +126,12 @@ class _Lowering:
             for block in region.blocks:
                 for argument in block.arguments:
                     self._strip(argument)
-        lattices = [self._strip(result) for result in op.results]
-        lattice = lattices[0] if lattices else None
+        if len(op.results) == 1:
+            lattice = self._strip(op.result)
+        else:
+            lattice = None
+            for result in op.results:
+                self._strip(result)
         if lattice and name in PRODUCTS:
             self._annotate(op, lattice)
             # XLA folds a convolution of constants an element at a time, padding and all.
@@ -143,11 +153,16 @@ class _Lowering:
 
     def _annotate(self, op: ir.Operation, lattice: LatticeType) -> None:
         if lattice.layout:
-            shape = ",".join(str(self._bound(extent)) for extent in lattice.extents)
-            old = op.attributes[_FRONTEND] if _FRONTEND in op.attributes else ()
-            marks = {entry.name: entry.attr for entry in old}
-            marks["systile_layout"] = f"{dtypes.xla_name(lattice.dtype)}[{shape}]{lattice.layout}"
-            op.attributes[_FRONTEND] = builder.attribute(marks)
+            old = op.attributes[_FRONTEND] if _FRONTEND in op.attributes else None
+            key = lattice, old
+            if key not in self.annotations:
+                shape = ",".join(str(self._bound(extent)) for extent in lattice.extents)
+                marks = {entry.name: entry.attr for entry in old or ()}
+                marks["systile_layout"] = (
+                    f"{dtypes.xla_name(lattice.dtype)}[{shape}]{lattice.layout}"
+                )
+                self.annotations[key] = builder.attribute(marks)
+            op.attributes[_FRONTEND] = self.annotations[key]
 
     def _constant(self, op: ir.Operation, lattice: LatticeType) -> ir.Value:
         splat = uniform_value(op.result)
@@ -240,14 +255,37 @@ def _is_slow_to_fold(op: ir.Operation) -> bool:
 
 def _resize(value: ir.Value, shape: Sequence[int], fill: Any = None) -> ir.Value:
     """Slices the axes that are too long, and pads those that are too short."""
+    key = value.type, tuple(shape), None if fill is None else fill.tobytes()
+    steps = remembered(key, lambda: _resizing(value, shape, fill))
+    if cut := steps.get("slice"):
+        value = cut.build([value])
+    if pad := steps.get("pad"):
+        value = pad.build([value, steps["constant"].build([])])
+    return value
+
+
+class _Step(NamedTuple):
+    """An op but for its operands, ready to be built many times."""
+
+    name: str
+    result: ir.Type
+    attributes: dict[str, ir.Attribute]
+
+    def build(self, operands: list[ir.Value]) -> ir.Value:
+        return ir.Operation.create(self.name, [self.result], operands, self.attributes).result
+
+
+def _resizing(value: ir.Value, shape: Sequence[int], fill: Any) -> dict[str, _Step]:
     dtype, old = dtype_of(value), value.type.shape
-    kept, none = list(map(min, old, shape)), [0] * len(old)
+    kept, none, steps = list(map(min, old, shape)), [0] * len(old), {}
+
+    def add(name: str, result: Sequence[int], **values: Any) -> None:
+        attributes = {key: builder.attribute(each) for key, each in values.items()}
+        steps[name] = _Step(f"stablehlo.{name}", logical_type(result, dtype), attributes)
+
     if kept != old:
-        bounds = {"start_indices": none, "limit_indices": kept, "strides": [1] * len(old)}
-        value = builder.create("slice", logical_type(kept, dtype), value, **bounds)
-    highs = [size - have for size, have in zip(shape, kept, strict=True)]
-    if not any(highs):
-        return value
-    edges = {"edge_padding_low": none, "edge_padding_high": highs, "interior_padding": none}
-    filler = builder.constant(dtype.type(0) if fill is None else fill)
-    return builder.create("pad", logical_type(shape, dtype), value, filler, **edges)
+        add("slice", kept, start_indices=none, limit_indices=kept, strides=[1] * len(old))
+    if any(highs := [size - have for size, have in zip(shape, kept, strict=True)]):
+        add("constant", (), value=np.asarray(dtype.type(0) if fill is None else fill))
+        add("pad", shape, edge_padding_low=none, edge_padding_high=highs, interior_padding=none)
+    return steps

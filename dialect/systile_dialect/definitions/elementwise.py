@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -16,12 +16,7 @@ from systile_dialect import dtypes
 from systile_dialect.axis_map import AxisMap
 from systile_dialect.constants import uniform_value
 from systile_dialect.definitions.normalising import scaled, shifted
-from systile_dialect.definitions.table import (
-    Kind,
-    Pairs,
-    Rounding,
-    define,
-)
+from systile_dialect.definitions.table import Kind, Pairs, Rounding, define
 from systile_dialect.dtypes import DType
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
 from systile_dialect.padding import NOTHING, Contract, Facts, Fill
@@ -62,8 +57,10 @@ def _is_plain(value: Any) -> bool:
     return bool(value == 0 or abs(float(value)) >= float(ml_dtypes.finfo(value.dtype).tiny))
 
 
-def _fold(name: str, fills: Sequence[Fill], dtype: DType) -> Any | None:
-    values = [fill.value for fill in fills]
+@lru_cache(maxsize=1024)
+def _fold(name: str, dtype: DType, *operands: tuple[bytes, DType]) -> Any | None:
+    """The op's result on scalars, which come as bits since 0.0 and -0.0 are equal as numbers."""
+    values = [np.frombuffer(*operand)[0] for operand in operands]
     if dtypes.kind(dtype) == "complex" or not all(map(_is_plain, values)):
         return None
     exact = _FOLDS[name](*(value.item() for value in values))
@@ -90,7 +87,8 @@ def _folded_facts(op: ir.Operation, operands: Sequence[Facts]) -> Iterator[Fill]
         or_nan = any(fill.or_nan for fill in fills)
         if not shared or (or_nan and not keeps_nan):
             continue
-        if (value := _fold(name, fills, dtype)) is not None:
+        value = _fold(name, dtype, *((fill.bits, fill.value.dtype) for fill in fills))
+        if value is not None:
             yield Fill(value, shared, or_nan)
 
 
@@ -103,11 +101,8 @@ def _contract(op: ir.Operation) -> Contract:
 
 def same_axes(op: ir.Operation) -> AxisMap:
     """Pairs each axis with the same axis of every other tensor. A scalar has none."""
-    operands, results = (
-        [range(len(getattr(value.type, "shape", ()))) for value in values]
-        for values in (op.operands, op.results)
-    )
-    return AxisMap(operands, results)
+    operands = [range(getattr(value.type, "rank", 0)) for value in op.operands]
+    return AxisMap(operands, [range(getattr(value.type, "rank", 0)) for value in op.results])
 
 
 def _same_shapes(op: ir.Operation) -> Pairs:

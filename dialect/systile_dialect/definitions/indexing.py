@@ -13,29 +13,14 @@ from systile_dialect import dtypes
 from systile_dialect.attributes import gather_numbers, scatter_numbers
 from systile_dialect.axis_map import AxisMap
 from systile_dialect.combiners import FLAGGED
-from systile_dialect.definitions.table import (
-    Kind,
-    Reach,
-    Rounding,
-    define,
-    needs_nothing,
-)
+from systile_dialect.definitions.table import Kind, Reach, Rounding, define, needs_nothing
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
-from systile_dialect.padding import (
-    NOTHING,
-    Contract,
-    need,
-    require_unpadded,
-)
+from systile_dialect.padding import NOTHING, Contract, need, require_unpadded
 from systile_dialect.proofs import are_equal
 
 
 def _dynamic_slice_reach(op: ir.Operation) -> Iterator[Reach]:
     return map(Reach, extents_of(op.result), extents_of(op.operands[0]))
-
-
-define("dynamic_slice", Kind.SLICE, contract=needs_nothing, reach=_dynamic_slice_reach)
-define("real_dynamic_slice", Kind.SLICE, contract=None)
 
 
 def _dynamic_update_slice(op: ir.Operation) -> Contract:
@@ -58,9 +43,6 @@ def _update_reach(op: ir.Operation) -> Iterator[Reach]:
         yield Reach(new, new if new == kept + added else kept)
 
 
-define("dynamic_update_slice", Kind.UPDATE, contract=_dynamic_update_slice, reach=_update_reach)
-
-
 def _gather_axes(op: ir.Operation) -> AxisMap:
     """Each axis of the indices but the index vector is an axis of the result."""
     numbers, source, indices = gather_numbers(op), op.operands[0], op.operands[1]
@@ -81,10 +63,6 @@ def _gather_reach(op: ir.Operation) -> Iterator[Reach]:
 def _gather(op: ir.Operation) -> Contract:
     require_unpadded(op, op.operands[1], [gather_numbers(op).index_vector_dim], "indices")
     return NOTHING
-
-
-define("gather", Kind.GATHER, axes=_gather_axes, contract=_gather, reach=_gather_reach)
-define("dynamic_gather", Kind.GATHER, contract=None)
 
 
 def scatter_axes(op: ir.Operation) -> AxisMap:
@@ -119,4 +97,9 @@ def _scatter(op: ir.Operation) -> Contract:
     return Contract(need(op, count, nowhere, padded_axes(indices), why))
 
 
+define("dynamic_slice", Kind.SLICE, contract=needs_nothing, reach=_dynamic_slice_reach)
+define("real_dynamic_slice", Kind.SLICE, contract=None)
+define("dynamic_update_slice", Kind.UPDATE, contract=_dynamic_update_slice, reach=_update_reach)
+define("gather", Kind.GATHER, axes=_gather_axes, contract=_gather, reach=_gather_reach)
+define("dynamic_gather", Kind.GATHER, contract=None)
 define("scatter", Kind.UPDATE, axes=scatter_axes, contract=_scatter, rounding=Rounding.BY_BODY)

@@ -6,12 +6,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect.constants import read_constant, uniform_value
-from systile_dialect.definitions.table import (
-    Kind,
-    Rounding,
-    define,
-    needs_nothing,
-)
+from systile_dialect.definitions.table import Kind, Rounding, define, needs_nothing
 from systile_dialect.lattice_type import extents_of, padded_axes
 from systile_dialect.ops import ExtentOp, MaskOp, PackOp, RelayoutOp, UnpackOp
 from systile_dialect.padding import Contract, Facts, Fill

@@ -1,7 +1,6 @@
 """Ops that move elements. Each must keep the real ones a prefix of every axis."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import accumulate
 from operator import mul
 
@@ -17,19 +16,13 @@ from systile_dialect.definitions.table import (
     Reach,
     define,
     moved_facts,
+    moves_facts,
     pads_parallel_axes,
 )
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of, known_extents, padded_axes
 from systile_dialect.ops import violation
-from systile_dialect.padding import (
-    NOTHING,
-    Contract,
-    Facts,
-    Fill,
-    need,
-    require_unpadded,
-)
+from systile_dialect.padding import NOTHING, Contract, Facts, Fill, need, require_unpadded
 from systile_dialect.proofs import are_equal
 from systile_dialect.ranges import Ranges
 
@@ -39,15 +32,9 @@ def _transpose_axes(op: ir.Operation) -> AxisMap:
     return AxisMap(operands=[range(len(order))], results=[order])
 
 
-define("transpose", Kind.VIEW, axes=_transpose_axes)
-
-
 def _reverse_axes(op: ir.Operation) -> AxisMap:
     axes = range(op.result.type.rank)
     return AxisMap([axes], [axes], whole=integers(op, "dimensions"))
-
-
-define("reverse", Kind.VIEW, axes=_reverse_axes, contract=pads_parallel_axes)
 
 
 def _bitcast_axes(op: ir.Operation) -> AxisMap:
@@ -55,9 +42,6 @@ def _bitcast_axes(op: ir.Operation) -> AxisMap:
     ranks = op.operands[0].type.rank, op.result.type.rank
     old, new = ([a if a < min(ranks) else None for a in range(rank)] for rank in ranks)
     return AxisMap([old], [new])
-
-
-define("bitcast_convert", Kind.VIEW, axes=_bitcast_axes, contract=pads_parallel_axes)
 
 
 def _broadcast_axes(op: ir.Operation) -> AxisMap:
@@ -79,19 +63,11 @@ def _broadcast_pairs(op: ir.Operation) -> Pairs:
 
 def _broadcast(op: ir.Operation) -> Contract:
     def leaves(facts: Sequence[Facts]) -> Iterator[Fill]:
-        if (axes := padded_axes(op.result)) and (
-            value := uniform_value(op.operands[0])
-        ) is not None:
-            yield Fill(value, axes)
+        if (value := uniform_value(op.operands[0])) is not None:
+            yield Fill(value, padded_axes(op.result))
         yield from moved_facts(op, facts)
 
     return Contract(leaves=leaves)
-
-
-define(
-    "broadcast_in_dim", Kind.VIEW, axes=_broadcast_axes, contract=_broadcast, pairs=_broadcast_pairs
-)
-define("dynamic_broadcast_in_dim", Kind.VIEW, contract=None)
 
 
 def _reshape_axes(op: ir.Operation) -> AxisMap:
@@ -111,7 +87,7 @@ def _runs(op: ir.Operation, value: ir.Value) -> list[tuple[int, Extent]]:
     """The storage as nested runs with a real prefix: an unpadded axis joins the one before it."""
     runs: list[tuple[int, Extent]] = [(1, 1)]
     for size, extent in zip(value.type.shape, extents_of(value), strict=True):
-        if are_equal(op, [size], [extent]):
+        if size == extent or (not isinstance(extent, int) and are_equal(op, [size], [extent])):
             runs[-1] = (runs[-1][0] * size, runs[-1][1] * size)
         else:
             runs.append((size, extent))
@@ -126,10 +102,6 @@ def _reshape(op: ir.Operation) -> Contract:
     return NOTHING
 
 
-define("reshape", Kind.VIEW, axes=_reshape_axes, contract=_reshape)
-define("dynamic_reshape", Kind.VIEW, axes=_reshape_axes, contract=None)
-
-
 def _slice_axes(op: ir.Operation) -> AxisMap:
     old, new = known_extents(op.operands[0].type), known_extents(op.result.type)
     steps = list(zip(integers(op, "start_indices"), integers(op, "strides"), strict=True))
@@ -138,19 +110,12 @@ def _slice_axes(op: ir.Operation) -> AxisMap:
     return resizing(len(axes), set(axes).difference(kept))
 
 
-def _slice(op: ir.Operation) -> Contract:
-    return Contract(leaves=partial(moved_facts, op))
-
-
 def _slice_reach(op: ir.Operation) -> Iterator[Reach]:
     steps = integers(op, "start_indices"), integers(op, "strides")
     columns = zip(extents_of(op.result), extents_of(op.operands[0]), *steps, strict=True)
     for new, old, start, stride in columns:
         available = (old - start + stride - 1) // stride
         yield Reach(new, ex.maximum(available, 0) if start else available)
-
-
-define("slice", Kind.SLICE, axes=_slice_axes, contract=_slice, reach=_slice_reach)
 
 
 def _pad(op: ir.Operation) -> Contract:
@@ -168,10 +133,6 @@ def _pad(op: ir.Operation) -> Contract:
     return Contract(need(op, 0, fill, exposed, "the padding becomes part of the result"))
 
 
-define("pad", Kind.ASSEMBLY, contract=_pad)
-define("dynamic_pad", Kind.ASSEMBLY, contract=None)
-
-
 def _concatenate_axes(op: ir.Operation) -> AxisMap:
     return resizing(op.result.type.rank, [integer(op, "dimension")], len(op.operands))
 
@@ -187,6 +148,18 @@ def _concatenate(op: ir.Operation) -> Contract:
     return NOTHING
 
 
+define("transpose", Kind.VIEW, axes=_transpose_axes)
+define("reverse", Kind.VIEW, axes=_reverse_axes, contract=pads_parallel_axes)
+define("bitcast_convert", Kind.VIEW, axes=_bitcast_axes, contract=pads_parallel_axes)
+define(
+    "broadcast_in_dim", Kind.VIEW, axes=_broadcast_axes, contract=_broadcast, pairs=_broadcast_pairs
+)
+define("dynamic_broadcast_in_dim", Kind.VIEW, contract=None)
+define("reshape", Kind.VIEW, axes=_reshape_axes, contract=_reshape)
+define("dynamic_reshape", Kind.VIEW, axes=_reshape_axes, contract=None)
+define("slice", Kind.SLICE, axes=_slice_axes, contract=moves_facts, reach=_slice_reach)
+define("pad", Kind.ASSEMBLY, contract=_pad)
+define("dynamic_pad", Kind.ASSEMBLY, contract=None)
 define(
     "concatenate",
     Kind.ASSEMBLY,

@@ -9,13 +9,8 @@ from systile_dialect import dtypes
 from systile_dialect.attributes import Window, conv_numbers, dot_axes, integer, windows
 from systile_dialect.axis_map import AxisMap
 from systile_dialect.combiners import zero
-from systile_dialect.definitions.table import (
-    Kind,
-    Pairs,
-    Rounding,
-    define,
-)
-from systile_dialect.lattice_type import dtype_of, extents_of
+from systile_dialect.definitions.table import Kind, Pairs, Rounding, define
+from systile_dialect.lattice_type import dtype_of, extents_of, remembered
 from systile_dialect.padding import Contract, Need, need, require_unpadded
 from systile_dialect.proofs import are_equal
 
@@ -47,12 +42,9 @@ def _dot_axes(op: ir.Operation) -> AxisMap:
 
 
 def _dot_general(op: ir.Operation) -> Contract:
-    return _zeros(op, *(side.contracting for side in dot_axes(op)))
-
-
-define(
-    "dot_general", Kind.PRODUCT, axes=_dot_axes, contract=_dot_general, rounding=Rounding.PRODUCT
-)
+    types = [value.type for value in (*op.operands, op.result)]
+    key = op.attributes["dot_dimension_numbers"], *types
+    return remembered(key, lambda: _zeros(op, *(side.contracting for side in dot_axes(op))))
 
 
 def _group_counts(op: ir.Operation) -> tuple[int, int]:
@@ -106,6 +98,9 @@ def _convolution(op: ir.Operation) -> Contract:
     return _zeros(op, [*left, *spatial], right)
 
 
+define(
+    "dot_general", Kind.PRODUCT, axes=_dot_axes, contract=_dot_general, rounding=Rounding.PRODUCT
+)
 _convolving = partial(
     define, kind=Kind.PRODUCT, axes=_convolution_axes, rounding=Rounding.CONVOLUTION
 )

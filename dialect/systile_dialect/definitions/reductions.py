@@ -12,11 +12,7 @@ from systile_dialect.axis_map import AxisMap
 from systile_dialect.combiners import FLAGGED, absorbs_sign_of_zero, combiner_of
 from systile_dialect.constants import uniform_value
 from systile_dialect.definitions.indexing import scatter_axes
-from systile_dialect.definitions.table import (
-    Kind,
-    Rounding,
-    define,
-)
+from systile_dialect.definitions.table import Kind, Rounding, define
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
 from systile_dialect.padding import NOTHING, Contract, Need, need, require_unpadded

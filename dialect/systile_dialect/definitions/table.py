@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
@@ -77,10 +78,13 @@ def moved_facts(op: ir.Operation, operands: Sequence[Facts]) -> Iterator[Fill]:
             yield fact.along(axis for axis in padded if links.get(axis) in fact.axes)
 
 
+def moves_facts(op: ir.Operation) -> Contract:
+    return Contract(leaves=partial(moved_facts, op))
+
+
 def _contract_from_axes(op: ir.Operation) -> Contract:
     pads_parallel_axes(op)
-    is_view = DEFINITIONS[kind_of(op)].kind is Kind.VIEW
-    return Contract(leaves=lambda facts: moved_facts(op, facts)) if is_view else NOTHING
+    return moves_facts(op) if DEFINITIONS[kind_of(op)].kind is Kind.VIEW else NOTHING
 
 
 class Definition(NamedTuple):
@@ -88,7 +92,10 @@ class Definition(NamedTuple):
     axes: Callable[[ir.Operation], AxisMap] | None = None
     """None for an op that pairs no axes."""
     contract: Callable[[ir.Operation], Contract] | None = _contract_from_axes
-    """States facts, edits nothing, and raises where no fill helps. None: never on lattices."""
+    """States facts, edits nothing, and raises where no fill helps. None: never on lattices.
+
+    By default only parallel axes may have padding, and a view carries its facts along them.
+    """
     rounding: Rounding = Rounding.EXACT
     complex_rounding: Rounding | None = None
     """The class for complex operands, if that is another."""

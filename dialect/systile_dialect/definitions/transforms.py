@@ -6,11 +6,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import integers
 from systile_dialect.axis_map import AxisMap
-from systile_dialect.definitions.table import (
-    Kind,
-    Rounding,
-    define,
-)
+from systile_dialect.definitions.table import Kind, Rounding, define
 
 
 def _axes(op: ir.Operation, count: int, resizes: bool = False) -> AxisMap:

@@ -7,9 +7,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import integer, keyword, kind_of, text
 from systile_dialect.axis_map import by_label
-from systile_dialect.definitions.table import (
-    axes_of,
-)
+from systile_dialect.definitions.table import axes_of
 from systile_dialect.errors import UnsupportedOpError
 from systile_dialect.extent import Extent, Extents, format_extents
 from systile_dialect.lattice_type import is_dynamic

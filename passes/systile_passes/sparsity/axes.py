@@ -14,9 +14,7 @@ from systile_dialect.builder import attributes_of
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import uniform_value
 from systile_dialect.definitions import ELEMENTWISE
-from systile_dialect.definitions.table import (
-    axes_of,
-)
+from systile_dialect.definitions.table import axes_of
 from systile_dialect.lattice_type import decode, dtype_of, is_static, known_extents
 from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
 from systile_dialect.traversal import body

@@ -8,14 +8,12 @@ from systile_dialect import builder
 from systile_dialect.attributes import integer, integers
 from systile_dialect.axis_map import Labels, by_label
 from systile_dialect.constants import exactly_as, is_constant, read_constant, uniform_value
-from systile_dialect.definitions.table import (
-    DEFINITIONS,
-    axes_of,
-)
+from systile_dialect.definitions.table import DEFINITIONS, axes_of
 from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of
-from systile_passes.tiling.tiler import RULES, Declined, Tiler, tiling_rule
+from systile_passes.tiling.tiler import RULES, Declined, Tiler, by_form, tiling_rule
 
 
+@by_form
 def _by_axes(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     """Pads each parallel axis as the target pads the first result, and no other axis."""
     axes = axes_of(op)
@@ -51,6 +49,7 @@ def _convert(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
 
 
 @tiling_rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
+@by_form
 def _broadcast(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     shape, extents = t.shape(op.result), extents_of(op.result)
     targets = integers(op, "broadcast_dimensions")

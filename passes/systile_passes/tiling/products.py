@@ -22,7 +22,7 @@ from systile_passes.tiling.sliding import (
     with_edges,
     with_static_edges,
 )
-from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
+from systile_passes.tiling.tiler import Declined, Tiler, by_form, tiling_rule
 
 # A convolution whose kernel has a dynamic size becomes one small convolution for each output.
 _MOST_OUTPUTS = 1024
@@ -39,6 +39,7 @@ def _depth(t: Tiler, op: ir.Operation, axis: int, extents: Sequence[Extent]) -> 
 
 
 @tiling_rule("dot_general")
+@by_form
 def _dot_general(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     (lhs, rhs), (left, right) = op.operands, dot_axes(op)
     out, extents = t.shape(op.result, "acc"), extents_of(op.result)

@@ -13,7 +13,7 @@ from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of, is_static, lattice_of
 from systile_dialect.layout import round_up
 from systile_passes.tiling.placing import INDEX, changed, current_shape, index_scalar, like, spread
-from systile_passes.tiling.tiler import Tiler, tiling_rule
+from systile_passes.tiling.tiler import Tiler, by_form, tiling_rule
 
 Group = tuple[list[int], list[int]]
 
@@ -76,6 +76,7 @@ def _regroup(t: Tiler, value: ir.Value, first: int, stop: int, new: Sequence[Ext
 
 
 @tiling_rule("reshape", "dynamic_reshape")
+@by_form
 def _reshape(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     value, new = op.operands[0], extents_of(op.result)
     old = extents_of(value)
@@ -99,4 +100,6 @@ def _reshape(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     if ex.product(old) == 1 or ex.product(new) == 1:
         for extent in (*old, *new):
             t.exact(extent, "an axis of a single element")
+    if list(op.operands) == [value]:
+        return t.retype(op, [t.fit(value, before)], after)
     return [t.emit("reshape", [t.fit(value, before)], new, after)]

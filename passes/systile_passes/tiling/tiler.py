@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
@@ -14,6 +14,7 @@ from systile_dialect.constants import is_constant, uniform_value
 from systile_dialect.dtypes import DType
 from systile_dialect.errors import InputError, UnsupportedOpError
 from systile_dialect.extent import Extent
+from systile_dialect.forms import form_of
 from systile_dialect.lattice_type import (
     LatticeType,
     decode,
@@ -44,6 +45,7 @@ SHARDED = "systile.sharded"
 Shape = tuple[int, ...]
 Rule = Callable[["Tiler", ir.Operation], Sequence[ir.Value]]
 RULES: dict[str, Rule] = {}
+_BY_FORM: set[Rule] = set()
 
 
 def tiling_rule(*kinds: str) -> Callable[[Rule], Rule]:
@@ -57,6 +59,12 @@ def tiling_rule(*kinds: str) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+def by_form(rule: Rule) -> Rule:
+    """Marks a rule that, where it retypes an op, picks the types from the op's form alone."""
+    _BY_FORM.add(rule)
+    return rule
 
 
 class Declined(Exception):
@@ -82,6 +90,8 @@ class Tiler:
         self._shapes: dict[tuple[object, ...], tuple[Shape, Shape]] = {}
         self._conversions: dict[tuple[ir.Value, object, ir.Block], ir.Value] = {}
         self._loops: list[ir.Operation] = []
+        self._retyped: dict[Hashable, list[ir.Type]] = {}
+        """The types that a rule gave the result and the operands of each form."""
 
     # Shapes and types
 
@@ -152,8 +162,9 @@ class Tiler:
         if self._sharded and any(padded[a] != extents[a] for a in self._sharded.get(value, ())):
             raise Declined("it would pad an axis that may be sharded")
         wanted = self.type(extents, dtype_of(value), padded, role)
-        if value.type == wanted:
-            return value
+        return value if value.type == wanted else self._convert(value, wanted)
+
+    def _convert(self, value: ir.Value, wanted: ir.Type) -> ir.Value:
         if is_constant(value) and value in self._numbers:
             self.covered.add(self._numbers[value])
         if (splat := uniform_value(value)) is not None:
@@ -232,6 +243,30 @@ class Tiler:
         self._loops = loops
 
     def _tile_op(self, op: ir.Operation) -> None:
+        """Retypes `op` as the last op of its form was, or else tiles it afresh."""
+        form = form_of(op) if RULES.get(op.name) in _BY_FORM and not self._sharded else None
+        if types := self._retyped.get(form):
+            self._retype_again(op, *types)
+        elif self._tile_afresh(op) and form:
+            self._retyped[form] = [value.type for value in (op.result, *op.operands)]
+
+    def _retype_again(self, op: ir.Operation, result: ir.Type, *operands: ir.Type) -> None:
+        slots = op.operands
+        for index, wanted in enumerate(operands):
+            if (value := slots[index]).type != wanted:
+                slots[index] = self._convert(value, wanted)
+        op.result.set_type(result)
+        if (number := self._numbers[op.result]) >= 0:
+            self.counted.add(number)
+            self.covered.add(number)
+            self._mark_origin(op, number)
+
+    def _mark_origin(self, op: ir.Operation, number: int) -> None:
+        if self._origins and ORIGIN not in op.attributes:
+            op.attributes[ORIGIN] = builder.attribute(number)
+
+    def _tile_afresh(self, op: ir.Operation) -> bool:
+        """Applies the op's rule, if it needs one. Returns whether that retyped the op itself."""
         kind, results = kind_of(op), list(op.results)
         number = self._numbers[results[0]] if results else next(self._spare_numbers)
         try:
@@ -242,6 +277,7 @@ class Tiler:
             self.counted.add(number)
         wanted = any(map(self.wants, tensors))
         values: Sequence[ir.Value] = results
+        is_retyped = False
         if self._sharded and results:
             axes = self._sharded.get(results[0], ())
             self._sharded_result = (extents_of(results[0]), axes) if axes else ((), ())
@@ -252,6 +288,7 @@ class Tiler:
         else:
             try:
                 values = self._apply_rule(op, kind, results, tensors)
+                is_retyped = values == results
                 self.covered.add(number)
             except Declined as reason:
                 why = f"cannot be computed on padded values: {reason}"
@@ -262,9 +299,8 @@ class Tiler:
                 self._leave_logical(op)
         if self._origins and number >= 0 and values and isinstance(values[0], ir.OpResult):
             owner = values[0].owner.operation
-            whole = values == results or list(owner.results)[: len(values)] == list(values)
-            if whole and ORIGIN not in owner.attributes:
-                owner.attributes[ORIGIN] = builder.attribute(number)
+            if values == results or list(owner.results)[: len(values)] == list(values):
+                self._mark_origin(owner, number)
         if values and values[0] != results[0]:
             for old, new in zip(results, values, strict=True):
                 if old in self._sharded:
@@ -275,6 +311,7 @@ class Tiler:
                 )
             del self._numbers[results[0]]
             builder.replace(op, values)
+        return is_retyped
 
     def _apply_rule(
         self, op: ir.Operation, kind: str, results: list[ir.Value], tensors: list[ir.Value]

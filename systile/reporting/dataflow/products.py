@@ -12,9 +12,7 @@ from jaxlib.mlir.dialects import chlo
 from systile.reporting.dataflow.sharding import divided, local_shape
 from systile_dialect.attributes import conv_numbers, integers
 from systile_dialect.axis_map import by_label
-from systile_dialect.definitions.table import (
-    axes_of,
-)
+from systile_dialect.definitions.table import axes_of
 from systile_dialect.layout import Shape, ceil_div
 from systile_dialect.meshes import Splits
 from systile_dialect.products import Factors, factors_of

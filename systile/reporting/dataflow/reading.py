@@ -13,21 +13,14 @@ from systile.loading.functions import DONATED
 from systile.program import Program
 from systile.reporting.dataflow.graph import Block, Graph, Node, Role, Tensor
 from systile.reporting.dataflow.products import LOCAL_PRODUCTS, Sharded
-from systile.reporting.dataflow.sharding import (
-    SHARDING,
-    local_shape,
-    result_splits,
-    with_shardings,
-)
+from systile.reporting.dataflow.sharding import SHARDING, local_shape, result_splits, with_shardings
 from systile.reporting.dataflow.trips import TripCounter
 from systile_dialect import extent as ex
 from systile_dialect.attributes import text
 from systile_dialect.axis_map import resizing
 from systile_dialect.builder import argument_attributes
 from systile_dialect.constants import storage_dtype
-from systile_dialect.definitions.table import (
-    axes_of,
-)
+from systile_dialect.definitions.table import axes_of
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.lattice_type import known_extents
 from systile_dialect.layout import Shape
