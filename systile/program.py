@@ -19,7 +19,7 @@ from systile_dialect.attributes import text
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.lattice_type import is_dynamic
-from systile_dialect.signature import REQUIRES, Signature, bucket_of
+from systile_dialect.signature import REQUIRES, Signature, binds_symbols, bucket_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target, target_names
 from systile_dialect.traversal import body, main_function, terminator
@@ -153,8 +153,7 @@ class Program:
         source = self.prepared if self.stage < Stage.LOWERED else Program(self.module).prepared
         if source.unknown_extents:
             raise source.unknown_extents
-        sizes = tuple(f"{name}={size}" for name, size in (bucket or {}).items())
-        options = replace(options, bucket=sizes, origins=True)
+        options = replace(options, bucket=_as_option(bucket or {}), origins=True)
         if not (options.target or options.platforms):
             options = replace(options, platforms=_default_platforms())
         if passes_for(options, source.stage, Stage.ADAPTED):
@@ -171,8 +170,10 @@ class Program:
 
     @cached_property
     def _lowered(self) -> Program:
-        options = self._options or self._stored_options()
-        options = replace(options, platforms=options.platforms or _default_platforms())
+        named = text(self.module.operation, TARGET)
+        options = self._options or Options(None if named == "none" else named)
+        platforms = options.platforms or _default_platforms()
+        options = replace(options, platforms=platforms, bucket=_as_option(bucket_of(self.main)))
         written = self.source and self.source.source
         if written and not (
             may_change(written.module.operation, options)
@@ -185,12 +186,6 @@ class Program:
         lowered.source, lowered.signature = self.source, self.signature
         lowered.coverage = self.coverage
         return lowered
-
-    def _stored_options(self) -> Options:
-        """The options that a tiled module records in its attributes."""
-        name = text(self.module.operation, TARGET)
-        sizes = tuple(f"{symbol}={size}" for symbol, size in bucket_of(self.main).items())
-        return Options(None if name == "none" else name, bucket=sizes)
 
     def for_arguments(self, *arrays: Any) -> Program:
         """The program that serves these arguments: of a tiled `?` module, their bucket's."""
@@ -213,7 +208,7 @@ class Program:
             return self.for_arguments(*arrays).run(*arrays)
         if self.is_tiled:
             return self._lowered.run(*arrays)
-        if self.is_dynamic:
+        if self.is_dynamic or binds_symbols(self.main):
             return self._bucketed.run(*arrays)
         return list(map(to_device, self.call_with(lambda each: self._executable(*each), arrays)))
 
@@ -260,6 +255,10 @@ class Program:
 
         array = SystolicArray.for_target(self.target) if self.target else None
         return Interpreter(self.module, array=array)
+
+
+def _as_option(bucket: Mapping[str, int]) -> tuple[str, ...]:
+    return tuple(f"{name}={size}" for name, size in bucket.items())
 
 
 def _default_platforms() -> tuple[str]:

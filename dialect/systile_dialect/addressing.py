@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,15 +13,27 @@ from numpy.typing import ArrayLike
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 
-if TYPE_CHECKING:
-    from systile_dialect.layout import Layout
+
+class Addressed(Protocol):
+    """What these functions read of a `Layout`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def physical_shape(self) -> tuple[int, ...]: ...
+    @property
+    def major_to_minor(self) -> tuple[int, ...]: ...
+    @property
+    def digits(self) -> Sequence[tuple[int, int, int]]: ...
+    @property
+    def padded_size(self) -> int: ...
 
 
 class BoundsError(InputError, IndexError):
     """An index or an offset lies outside its array."""
 
 
-def offset_of(layout: Layout, index: Any) -> Any:
+def offset_of(layout: Addressed, index: Any) -> Any:
     coordinates = _coordinates(layout, index)
     flat = np.zeros((), np.int64)
     for axis in layout.major_to_minor:
@@ -33,20 +45,20 @@ def offset_of(layout: Layout, index: Any) -> Any:
     return offset if offset.ndim else int(offset)
 
 
-def index_at(layout: Layout, offset: ArrayLike) -> Any:
+def index_at(layout: Addressed, offset: ArrayLike) -> Any:
     flat, real = locate(layout, offset)
     found = _unravel(flat, [layout.shape[axis] for axis in layout.major_to_minor])
-    index = [found[layout.major_to_minor.index(axis)] for axis in range(layout.rank)]
+    index = [found[layout.major_to_minor.index(axis)] for axis in range(len(layout.shape))]
     if real.ndim:
         return tuple(np.where(real, coordinate, -1) for coordinate in index)
     return tuple(map(int, index)) if real else None
 
 
-def _coordinates(layout: Layout, index: Any) -> list[Array]:
+def _coordinates(layout: Addressed, index: Any) -> list[Array]:
     if not isinstance(index, tuple):
         index = tuple(np.moveaxis(np.atleast_1d(_integers(index, "an index")), -1, 0))
-    if len(index) != layout.rank:
-        raise BoundsError(f"an index of {layout} has {layout.rank} coordinates, not {len(index)}")
+    if len(index) != (rank := len(layout.shape)):
+        raise BoundsError(f"an index of {layout} has {rank} coordinates, not {len(index)}")
     coordinates = [
         _within(values, size, "index", f"axis {axis} of {layout}")
         for axis, (values, size) in enumerate(zip(index, layout.shape, strict=True))
@@ -59,10 +71,10 @@ def _coordinates(layout: Layout, index: Any) -> list[Array]:
     return coordinates
 
 
-def locate(layout: Layout, offset: ArrayLike) -> tuple[Array, Array]:
+def locate(layout: Addressed, offset: ArrayLike) -> tuple[Array, Array]:
     """Each offset's place in the unpadded physical array, and whether it has one."""
     offsets = _within(offset, layout.padded_size, "offset", f"the buffer of {layout}")
-    sizes = [digit.size for digit in layout.digits]
+    sizes = [size for _, _, size in layout.digits]
     physical = [np.zeros_like(offsets)] * len(layout.physical_shape)
     for (axis, step, _), place in zip(layout.digits, _unravel(offsets, sizes), strict=True):
         physical[axis] = physical[axis] + place * step

@@ -26,6 +26,8 @@ from systile_dialect.lattice_type import (
     logical_type,
 )
 from systile_dialect.locations import user_line
+from systile_dialect.signature import bucket_of
+from systile_dialect.traversal import enclosing_function
 
 ORIGIN = "systile.origin"
 """On an op of a tiled function: the number of the original op whose results it now yields."""
@@ -207,3 +209,34 @@ class ExtentOp(DialectOp):
             raise violation(self.op, "C1", f"must yield plain integers, not {tensor}")
         if prod(tensor.shape) != count:
             raise violation(self.op, "C1", f"has {count} values, but yields {tensor}")
+
+
+class BindOp(DialectOp):
+    """Gives a symbol a run-time value, for the rest of this block and the blocks nested in it.
+
+    The value is the operand, clamped to lie from 0 to the symbol's size in the function's
+    `systile.bucket`. The result is that value. In a loop, each trip binds the symbol anew.
+
+    (C1) The operand and the result are i32 scalars.
+    (C2) The function's bucket has the symbol, and nothing else gives it a value.
+    (C3) Only the ops after this one name the symbol: no requirement does, as the host checks those.
+    """
+
+    NAME = "systile.bind"
+    ATTRIBUTES: ClassVar[dict[str, type]] = {"symbol": ir.StringAttr}
+
+    @property
+    def symbol(self) -> str:
+        return attributes.text(self.op, "symbol")
+
+    @property
+    def most(self) -> int:
+        """The largest value that the symbol can get."""
+        return bucket_of(enclosing_function(self.op))[self.symbol]
+
+    def verify_constraints(self) -> None:
+        for value in (self.op.operands[0], self.op.result):
+            if str(value.type) != "tensor<i32>":
+                raise violation(self.op, "C1", f"works on i32 scalars, not on {value.type}")
+        if self.symbol not in bucket_of(enclosing_function(self.op)):
+            raise violation(self.op, "C2", f"binds {self.symbol}, which has no bucket")

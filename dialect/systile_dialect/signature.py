@@ -2,7 +2,7 @@
 
 Symbols belong to the function. Its argument types give their values, as in
 `tensor<?x3xf32, #systile.extents<[2 * n, 3]>>`; so does a scalar argument that has the attribute
-`systile.symbol = "n"`. Two attributes of the function say more about them:
+`systile.symbol = "n"`, and the op `systile.bind`. Two attributes of the function say more:
 
 - `systile.requires`: conditions on the symbols, which the host checks before each call;
 - `systile.bucket = {n = 128}`: the largest size of each symbol that the padded shapes hold.
@@ -96,6 +96,11 @@ def symbols_of(function: ir.Operation) -> tuple[str, ...]:
     names = {name for shape in shapes for extent in shape for name in ex.symbols(extent)}
     names |= {marks[SYMBOL].value for marks in argument_attributes(function) if SYMBOL in marks}
     return tuple(sorted(names))
+
+
+def binds_symbols(function: ir.Operation) -> bool:
+    """Whether the function's bucket has a symbol that no argument gives."""
+    return BUCKET in function.attributes and bool(bucket_of(function).keys() - symbols_of(function))
 
 
 def ranges_of(function: ir.Operation) -> Ranges:

@@ -14,6 +14,7 @@ And StableHLO's ops, whose own verifiers ignore encodings:
 
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from itertools import dropwhile
 
 from jaxlib.mlir import ir
 
@@ -26,10 +27,18 @@ from systile_dialect.extent import Extent, format_extents
 from systile_dialect.forms import form_of
 from systile_dialect.lattice_type import LatticeType, decode, extents_of
 from systile_dialect.layout import Layout
-from systile_dialect.ops import DECLARED, ExtentOp, violation
+from systile_dialect.ops import DECLARED, BindOp, ExtentOp, violation
 from systile_dialect.proofs import are_equal
-from systile_dialect.signature import ranges_of, symbols_of
-from systile_dialect.traversal import PASSING_ON, arrivals, destinations, functions, walk
+from systile_dialect.signature import ranges_of, requirements_of, symbols_of
+from systile_dialect.traversal import (
+    PASSING_ON,
+    arrivals,
+    destinations,
+    enclosing_function,
+    functions,
+    operations,
+    walk,
+)
 
 
 def _paired_extents(op: ir.Operation) -> Pairs:
@@ -64,6 +73,14 @@ def _verify_extents(op: ir.Operation) -> None:
             raise violation(op, "E1", f"pairs the extents {shapes}")
 
 
+def _symbols_in(op: ir.Operation) -> set[str]:
+    """The symbols in the extents of what an op defines, or of what a function returns."""
+    values = op.operands if op.name == "func.return" else op.results
+    extents = [extent for value in values for extent in decode(value.type).extents or ()]
+    extents += ExtentOp(op).values if op.name == ExtentOp.NAME else ()
+    return set().union(*map(ex.symbols, extents))
+
+
 class _FunctionVerifier:
     def __init__(self, function: ir.Operation) -> None:
         self.ranges = ranges_of(function)
@@ -87,10 +104,27 @@ class _FunctionVerifier:
             DECLARED[name](op).verify()
             if name == ExtentOp.NAME:
                 self._verify_symbols(op, ExtentOp(op).values)
+            elif name == BindOp.NAME:
+                self._bind(BindOp(op))
         elif name.startswith("systile."):
             raise violation(op, "form", f"is not one of {', '.join(sorted(DECLARED))}")
         elif lattices:
             _verify_extents(op)
+
+    def _bind(self, bind: BindOp) -> None:
+        name, function = bind.symbol, enclosing_function(bind.op)
+        if name in self.symbols:
+            raise violation(bind.op, "C2", f"binds {name}, which has a value already")
+        self.symbols.add(name)
+        later = dropwhile(lambda op: op != bind.op, operations(bind.op.block))
+        scope = {inner for op in later for inner in (op, *walk(op)) if op.name != "func.return"}
+        outside = (op for op in walk(function) if op not in scope)
+        if (user := next((op for op in outside if name in _symbols_in(op)), None)) is not None:
+            raise violation(user, "C3", f"names {name} outside the scope of its systile.bind")
+        if any(name in ex.symbols(each.non_negative) for each in requirements_of(function)):
+            raise violation(
+                bind.op, "C3", f"binds {name}, but the function has a requirement on it"
+            )
 
     def _verify_symbols(self, op: ir.Operation, extents: Sequence[Extent]) -> None:
         if unknown := sorted(set().union(*map(ex.symbols, extents)) - self.symbols):

@@ -1,7 +1,7 @@
 // RUN: systile-opt %s --split-input-file --verify-diagnostics
 
 func.func @form_unknown_op() {
-  // expected-error @+1 {{'systile.fold' op is not one of systile.extent}}
+  // expected-error @+1 {{'systile.fold' op is not one of systile.bind}}
   "systile.fold"() : () -> ()
   return
 }
@@ -203,5 +203,41 @@ func.func @extent_t4() {
 func.func @extent_form() {
   // expected-error @+1 {{is malformed: cannot read the extents}}
   %y = "systile.extent"() {values = "[n / 2]"} : () -> tensor<i32>
+  return
+}
+
+// -----
+
+func.func @bind_a_float(%n: tensor<f32>) attributes {systile.bucket = {m = 8}} {
+  // expected-error @+1 {{works on i32 scalars, not on tensor<f32> (C1)}}
+  %m = "systile.bind"(%n) {symbol = "m"} : (tensor<f32>) -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @bind_without_a_bucket(%n: tensor<i32>) {
+  // expected-error @+1 {{binds m, which has no bucket (C2)}}
+  %m = "systile.bind"(%n) {symbol = "m"} : (tensor<i32>) -> tensor<i32>
+  return
+}
+
+// -----
+
+func.func @bind_twice(%n: tensor<i32> {systile.symbol = "m"}) attributes {systile.bucket = {m = 8}} {
+  // expected-error @+1 {{binds m, which has a value already (C2)}}
+  %m = "systile.bind"(%n) {symbol = "m"} : (tensor<i32>) -> tensor<i32>
+  return
+}
+
+// -----
+
+func.func @bound_in_a_branch(%n: tensor<i32>) attributes {systile.bucket = {m = 8}} {
+  %inner = "stablehlo.case"(%n) ({
+    %m = "systile.bind"(%n) {symbol = "m"} : (tensor<i32>) -> tensor<i32>
+    stablehlo.return %m : tensor<i32>
+  }) : (tensor<i32>) -> tensor<i32>
+  // expected-error @+1 {{names m outside the scope of its systile.bind (C3)}}
+  %outer = "systile.extent"() {values = "[m]"} : () -> tensor<i32>
   return
 }

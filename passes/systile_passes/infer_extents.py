@@ -13,8 +13,8 @@ from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import is_dynamic, known_extents, logical_type
 from systile_dialect.locations import user_line
-from systile_dialect.ops import ExtentOp
-from systile_dialect.signature import SYMBOL, requirements_of, set_requirements
+from systile_dialect.ops import BindOp, ExtentOp
+from systile_dialect.signature import SYMBOL, binds_symbols, requirements_of, set_requirements
 from systile_dialect.traversal import body, is_used, walk
 from systile_passes.base import Pass
 from systile_passes.normalise import SHAPE
@@ -44,7 +44,8 @@ class InferExtents(Pass):
 
     def run_on_function(self, function: ir.Operation) -> None:
         type_ = function.attributes["function_type"].value
-        if any(known_extents(t) is None for t in (*type_.inputs, *type_.results)):
+        has_bare_size = any(known_extents(t) is None for t in (*type_.inputs, *type_.results))
+        if has_bare_size or binds_symbols(function):
             _rewrite(function, *_analyse(function))
 
 
@@ -122,13 +123,14 @@ def _rewrite(function: ir.Operation, analysis: Analysis, scalars: dict[ir.Value,
             op.operands[index] = ExtentOp.build(values, op.operands[index].type)
     for op in analysis.assertions:
         op.erase()
+    known = analysis.arithmetic.known
     for op in reversed(walk(function)):
-        if len(op.results) == 1 and op.result in analysis.arithmetic.known:
+        if op.name != BindOp.NAME and len(op.results) == 1 and op.result in known:
             if not is_used(op.result):
                 op.erase()
             elif op.name == "stablehlo.get_dimension_size":
                 with ir.InsertionPoint(op), op.location:
-                    size = analysis.arithmetic.known.pop(op.result).item()
+                    size = known.pop(op.result).item()
                     builder.replace(op, [ExtentOp.build((size,), op.result.type)])
     marks = builder.argument_attributes(function)
     for argument, mark in zip(body(function).arguments, marks, strict=True):

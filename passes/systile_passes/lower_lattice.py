@@ -25,9 +25,18 @@ from systile_dialect.lattice_type import (
     remembered,
 )
 from systile_dialect.locations import user_line
-from systile_dialect.ops import DECLARED, ORIGIN, ExtentOp, MaskOp, PackOp, RelayoutOp, UnpackOp
+from systile_dialect.ops import (
+    DECLARED,
+    ORIGIN,
+    BindOp,
+    ExtentOp,
+    MaskOp,
+    PackOp,
+    RelayoutOp,
+    UnpackOp,
+)
 from systile_dialect.products import PRODUCTS, product_of
-from systile_dialect.signature import BUCKET, REQUIRES, ranges_of, upper_bound
+from systile_dialect.signature import BUCKET, REQUIRES, binds_symbols, ranges_of, upper_bound
 from systile_dialect.traversal import body, producer, walk
 from systile_passes.base import Pass
 from systile_passes.sizes import SizeArguments
@@ -87,7 +96,7 @@ class _Lowering:
         }
 
     def run(self) -> None:
-        if self.sizes.symbols:
+        if self.sizes.symbols or binds_symbols(self.function):
             _require_bucketable(self.ops)
         for argument in body(self.function).arguments:
             self._strip(argument)
@@ -145,6 +154,8 @@ class _Lowering:
             with ir.InsertionPoint(op), op.location:
                 if lattice:
                     value = self.rules[name](op, lattice)
+                elif name == BindOp.NAME:
+                    value = self.sizes.bind(BindOp(op))
                 elif name == UnpackOp.NAME:
                     value = _resize(op.operands[0], op.result.type.shape)
                 else:

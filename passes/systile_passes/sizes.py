@@ -11,6 +11,7 @@ from systile_dialect import extent as ex
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent, Factor
 from systile_dialect.lattice_type import is_static, logical_type
+from systile_dialect.ops import BindOp
 from systile_dialect.ranges import Ranges
 from systile_dialect.signature import SYMBOL, symbols_of
 from systile_dialect.traversal import body, operations
@@ -24,13 +25,20 @@ def _apply(name: str, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.create(name, a.type, a, b)
 
 
+def _lasting_point() -> ir.InsertionPoint:
+    """The current insertion point, marked by an op that stays when those around it go."""
+    return ir.InsertionPoint(builder.constant(np.int32(0)).owner)
+
+
 class SizeArguments:
-    """Appends an i32 argument for each symbol, and builds each expression once, at the entry."""
+    """Appends an i32 argument for each symbol, and builds each expression once."""
 
     def __init__(self, function: ir.Operation, ranges: Ranges) -> None:
         block, self.ranges = body(function), ranges
         self.symbols = symbols_of(function)
         self._values: dict[Extent, ir.Value] = {}
+        self._known_from: dict[str, ir.InsertionPoint] = {}
+        """The point from which each symbol has its value, the earliest first."""
         if not self.symbols:
             return
         marks = builder.argument_attributes(function)
@@ -41,15 +49,26 @@ class SizeArguments:
             self._values[ex.symbol(name)] = block.add_argument(scalar, function.location)
             marks.append({SIZE: ir.StringAttr.get(name)})
         builder.set_argument_attributes(function, marks)
-        # The first op may be replaced, so the entry is marked with one that stays.
         with ir.InsertionPoint(operations(block)[0]):
-            self._entry = ir.InsertionPoint(builder.constant(np.int32(0)).owner)
+            self._known_from = dict.fromkeys(self.symbols, _lasting_point())
+
+    def bind(self, bind: BindOp) -> ir.Value:
+        """Gives a symbol the value that this op binds it to, at the current insertion point."""
+        size, low, high = bind.op.operands[0], self.scalar(0), self.scalar(bind.most)
+        value = builder.create("clamp", size.type, low, size, high)
+        self._values[ex.symbol(bind.symbol)], self._known_from[bind.symbol] = (
+            value,
+            _lasting_point(),
+        )
+        return value
 
     def scalar(self, extent: Extent) -> ir.Value:
         if isinstance(extent, int):
             return builder.constant(np.int32(extent))
         if extent not in self._values:
-            with self._entry:
+            names = ex.symbols(extent)
+            *_, latest = (point for name, point in self._known_from.items() if name in names)
+            with latest:
                 terms = [self._term(factors, scale) for factors, scale in extent.terms.items()]
                 self._values[extent] = reduce(lambda a, b: _apply("add", a, b), terms)
         return self._values[extent]

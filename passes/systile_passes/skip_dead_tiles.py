@@ -17,7 +17,7 @@ from systile_passes.sparsity.guards import write_guard
 from systile_passes.sparsity.known import Known
 from systile_passes.sparsity.labels import may_have_dead_tiles
 from systile_passes.sparsity.marks import GUARD, shortcuts
-from systile_passes.sparsity.planning import Plan, Planner
+from systile_passes.sparsity.planning import Planner, Shortcut
 from systile_passes.sparsity.strips import StripWriter, copy_of
 from systile_passes.tiling.tiler import SHARDED
 
@@ -140,7 +140,7 @@ def _number(function: ir.Operation) -> None:
         op.attributes[ORIGIN] = builder.attribute(number)
 
 
-def _rewrite(plan: Plan) -> set[ir.Value]:
+def _rewrite(plan: Shortcut) -> set[ir.Value]:
     """Returns the values that are no more."""
     region, ops = plan.region, plan.region.in_order()
     outputs = [output.value for output in region.outputs]

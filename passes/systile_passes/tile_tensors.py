@@ -11,7 +11,7 @@ from systile_dialect.errors import InputError
 from systile_dialect.extent import symbol
 from systile_dialect.locations import user_line
 from systile_dialect.reach import require_reaches
-from systile_dialect.signature import BUCKET, ranges_of, symbols_of
+from systile_dialect.signature import BUCKET, binds_symbols, bucket_of, ranges_of, symbols_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
 from systile_dialect.traversal import body, functions
@@ -55,7 +55,7 @@ class TileTensors(Pass):
         covered = counted = 0
         for function in functions(module):
             if bucket:
-                function.attributes[BUCKET] = builder.attribute(bucket)
+                function.attributes[BUCKET] = builder.attribute(bucket_of(function) | bucket)
             ranges = ranges_of(function)
             for name in symbols_of(function):
                 if math.isinf(ranges.of(symbol(name))[1]):
@@ -66,7 +66,7 @@ class TileTensors(Pass):
             tiler = Tiler(function, target, self.strict, self.origins)
             tiler.tile_block(body(function))
             builder.update_function_type(function)
-            if symbols_of(function):
+            if symbols_of(function) or binds_symbols(function):
                 require_reaches(function)
             covered += len(tiler.covered & tiler.counted)
             counted += len(tiler.counted)

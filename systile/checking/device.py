@@ -12,7 +12,7 @@ from systile.checking.elements import distance
 from systile.checking.envelope import Envelope
 from systile.checking.equivalence import at_output, first_difference, unbounded, within
 from systile.checking.running import Runner
-from systile.checking.stepping import Stepping, Trace
+from systile.checking.stepping import Recording, Stepping
 from systile.checking.verdict import Divergence, Finding, counted
 from systile.program import Program
 from systile_dialect import builder, dtypes
@@ -94,7 +94,7 @@ def _first_wrong_op(runner: Runner, device: Target) -> Divergence | None:
         if "res_attrs" in exposed.main.attributes:
             del exposed.main.attributes["res_attrs"]
     results = iter(_run(exposed, runner.arguments))
-    trace = Trace(runner, {})
+    trace = Recording(runner, {})
     for op in shown:
         trace.results[op].append([next(results) for _ in op.results])
     return Stepping(runner, trace, _NAMES, device=device).culprit

@@ -12,7 +12,7 @@ from systile.checking import stepping
 from systile.checking.elements import first_index, unequal_bits
 from systile.checking.envelope import Envelope, Outlier
 from systile.checking.running import Runner
-from systile.checking.stepping import Stepping, Trace
+from systile.checking.stepping import Recording, Stepping
 from systile.checking.verdict import Divergence, Finding, counted
 from systile.program import Program
 from systile.simulator.array import SystolicArray
@@ -58,7 +58,7 @@ def equivalence(
 
     by_origin = runner.program.source is reference.program
     pair = stepping.paired_by_origin if by_origin else stepping.paired_by_location
-    trace = Trace(runner, pair(runner, reference))
+    trace = Recording(runner, pair(runner, reference))
     runner.run(trace)
     steps = Stepping(reference, trace, names)
     failure = f"{names[1]} and {names[0]} differ by more than rounding explains"

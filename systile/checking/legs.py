@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 
 from systile.checking.equivalence import at_output, equivalence, first_difference, same_bits
 from systile.checking.running import Runner
-from systile.checking.stepping import Stepping, Trace
+from systile.checking.stepping import Recording, Stepping
 from systile.checking.verdict import Finding
 from systile.interpreter import POISONS
 from systile.program import Program
@@ -42,7 +42,7 @@ def poison_leg(runner: Runner, results: Sequence[Array]) -> Finding:
         others = runner.run(poison=POISONS[poison])
         if outlier := first_difference(others, results):
             names = "padding of NaN or all ones", name
-            trace = Trace(runner, {op: op for op in runner.ops})
+            trace = Recording(runner, {op: op for op in runner.ops})
             runner.run(trace, poison=POISONS[poison])
             culprit = Stepping(runner, trace, names, exact=True).culprit
             divergence = culprit or at_output(runner, outlier, results, others, names)

@@ -29,7 +29,7 @@ _F32 = np.dtype(np.float32)
 _SAMPLE = 256
 
 
-class Step(NamedTuple):
+class Evaluation(NamedTuple):
     """One result of one execution of an op."""
 
     visit: Visit
@@ -57,7 +57,7 @@ class Step(NamedTuple):
         return np.asarray(abs(widened(self.visit.evaluate(operands)[self.number])))
 
 
-Method = Callable[[Step], Array]
+Method = Callable[[Evaluation], Array]
 """The error of each element. Infinity means that the specification leaves the value open."""
 
 
@@ -70,14 +70,14 @@ def _shortened(name: str) -> str:
     return name.lstrip("@").rpartition(".")[2].removeprefix("dynamic_")
 
 
-def correctly_rounded(step: Step) -> Array:
+def correctly_rounded(step: Evaluation) -> Array:
     return np.zeros(())
 
 
 def _function(units: float, near_zero: float = 0.0) -> Method:
     """An approximation. One that subtracts large terms also has an absolute error."""
 
-    def error(step: Step) -> Array:
+    def error(step: Evaluation) -> Array:
         size = abs(widened(step.result))
         finite = np.isfinite(size)
         # The parts of a complex function cancel, and its infinities vary between libraries.
@@ -89,7 +89,7 @@ def _function(units: float, near_zero: float = 0.0) -> Method:
     return error
 
 
-def _terms(step: Step) -> int:
+def _terms(step: Evaluation) -> int:
     """How many terms, at most, go into one element."""
     op, operands = step.visit.op, step.visit.operands
     name, first = short_name(op), operands[0]
@@ -110,7 +110,7 @@ def _are_whole(x: Array) -> bool:
     return bool((x == np.rint(x)).all())
 
 
-def _sum(step: Step, unit: float | None = None) -> Array:
+def _sum(step: Evaluation, unit: float | None = None) -> Array:
     """Terms added in any order. Their errors cancel in part, unless the terms repeat.
 
     A partial sum can be half the sum of the terms' sizes, even where the whole is nearly zero.
@@ -131,11 +131,11 @@ def _sum(step: Step, unit: float | None = None) -> Array:
     return np.where(total > limits.huge, np.inf, error)  # One order overflows, another does not.
 
 
-def _product_sum(step: Step) -> Array:
+def _product_sum(step: Evaluation) -> Array:
     return _sum(step, step.working_unit)
 
 
-def _convolution(step: Step) -> Array:
+def _convolution(step: Evaluation) -> Array:
     """Backends may multiply the zeros of padding, dilation and groups, or skip them: 0 * inf."""
     op, (image, kernel, *_) = step.visit.op, step.visit.operands
     error = _product_sum(step)
@@ -146,7 +146,7 @@ def _convolution(step: Step) -> Array:
     return error if np.isfinite(kernel).all() else np.where(np.isnan(step.result), np.inf, error)
 
 
-def _product(step: Step) -> Array:
+def _product(step: Evaluation) -> Array:
     """Factors multiplied in any order, in which a part may overflow or underflow."""
     limits = format_of(step.dtype)
     large = step.on(lambda x: np.maximum(finite_size(x), 1))
@@ -157,7 +157,7 @@ def _product(step: Step) -> Array:
     return np.where(large > limits.huge, np.inf, error + np.where(small < limits.tiny, lost, 0))
 
 
-def whole_array(step: Step) -> Array:
+def whole_array(step: Evaluation) -> Array:
     """A transform or a solver, whose error is relative to its largest element."""
     size = abs(widened(step.result))
     steps = sqrt(max(size.shape, default=1))
@@ -168,7 +168,7 @@ def whole_array(step: Step) -> Array:
     return np.full(size.shape, np.inf if spoilt else error)
 
 
-def _unspecified(step: Step) -> Array:
+def _unspecified(step: Evaluation) -> Array:
     return np.full(step.result.shape, np.inf)
 
 

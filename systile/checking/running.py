@@ -15,6 +15,7 @@ from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.lattice_type import lattice_of
+from systile_dialect.ops import BindOp
 from systile_dialect.traversal import functions, walk
 
 Evaluate = Callable[[Sequence[Array]], list[Array]]
@@ -73,6 +74,8 @@ class Runner:
         ) -> list[Array]:
             assert watcher
             results = evaluate(operands)
+            if op.name == BindOp.NAME:
+                self.sizes = {**self.sizes, BindOp(op).symbol: int(results[0])}
             return list(watcher(Visit(op, operands, results, evaluate)) or results)
 
         return self._interpreter.run(

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 
 from systile.checking import rounding
 from systile.checking.elements import finite_size, flushed_below, format_of, is_inexact
-from systile.checking.rounding import Method, Step, short_name
+from systile.checking.rounding import Evaluation, Method, short_name
 from systile.checking.running import Runner, Visit
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.products import PRODUCTS
@@ -114,12 +114,12 @@ class _Disturbance:
             if dtype is None or not results[number].size:
                 continue
             if method:
-                results[number] = self._inexact(method, Step(visit, number, dtype), unit)
+                results[number] = self._inexact(method, Evaluation(visit, number, dtype), unit)
             if method or op.name == "stablehlo.constant":
                 results[number] = self.flushed(results[number], dtype)
         return results
 
-    def _inexact(self, method: Method, step: Step, operand_unit: float) -> Array:
+    def _inexact(self, method: Method, step: Evaluation, operand_unit: float) -> Array:
         result = step.result
         if method is not rounding.correctly_rounded:
             result = self._shifted(result, self._error(method, step))
@@ -127,7 +127,7 @@ class _Disturbance:
             result = self._shifted(result, operand_unit * finite_size(result))
         return self._signs_lost(self._rounded(result, step), step.visit.op)
 
-    def _error(self, method: Method, step: Step) -> Array:
+    def _error(self, method: Method, step: Evaluation) -> Array:
         """That of a large product costs a product itself, and hardly changes from run to run."""
         op, known = step.visit.op, self.shadow.product_errors
         if op.name not in PRODUCTS or step.visit.operands[1].size < _LARGE:
@@ -153,7 +153,7 @@ class _Disturbance:
             shifted = np.where(is_open, anything, shifted)
         return shifted
 
-    def _rounded(self, x: Array, step: Step) -> Array:
+    def _rounded(self, x: Array, step: Evaluation) -> Array:
         """A compiler may round here, or fuse and keep more bits. An exact result stays exact."""
         if x.dtype != step.dtype:
             rounded = x.astype(step.dtype).astype(x.dtype)

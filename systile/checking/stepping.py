@@ -69,7 +69,7 @@ def _is_comparable(op: ir.Operation) -> bool:
     return op.name not in TERMINATORS and not op.name.startswith("systile.")
 
 
-class Trace:
+class Recording:
     """The real elements that a run computed, under the reference's ops. It watches that run."""
 
     def __init__(self, runner: Runner, pairs: Pairs) -> None:
@@ -103,7 +103,7 @@ class Stepping:
     def __init__(
         self,
         reference: Runner,
-        trace: Trace,
+        trace: Recording,
         names: tuple[str, str],
         *,
         exact: bool = False,
@@ -164,7 +164,7 @@ class Stepping:
         result, method = visit.results[number], rounding.method_of(visit.op)
         if method is None or method is rounding.correctly_rounded or not is_inexact(result.dtype):
             return None
-        step, limits = rounding.Step(visit, number, result.dtype), format_of(result.dtype)
+        step, limits = rounding.Evaluation(visit, number, result.dtype), format_of(result.dtype)
         if not self.device and visit.op.name == "stablehlo.reduce" and _is_one_op(visit.op):
             # The interpreter takes such sums and products in a wide type, and rounds once.
             step = step._replace(dtype=np.result_type(native(result.dtype), np.float32))

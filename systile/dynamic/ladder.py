@@ -8,11 +8,10 @@ from typing import Any, TypeAlias
 from jaxlib.mlir import ir
 
 from systile_dialect import extent as ex
-from systile_dialect.attributes import conv_numbers, dot_axes
 from systile_dialect.errors import InputError
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
-from systile_dialect.products import PRODUCTS
+from systile_dialect.products import PRODUCTS, multiply_adds
 from systile_dialect.signature import ranges_of, symbols_of
 from systile_dialect.traversal import walk
 
@@ -66,14 +65,9 @@ def require_covered(own: Mapping[str, Sequence[int]], sizes: Mapping[str, int]) 
 
 def _work(op: ir.Operation) -> Extent:
     """Roughly, the multiply-adds of one op."""
-    elements = sum(ex.product(extents_of(result)) for result in op.results)
-    if op.name not in PRODUCTS:
-        return elements
-    kernel = extents_of(op.operands[1])
-    if op.name == "stablehlo.dot_general":
-        return elements * ex.product(kernel[axis] for axis in dot_axes(op)[1].contracting)
-    outer = conv_numbers(op).kernel_output_feature_dimension
-    return elements * ex.product(size for axis, size in enumerate(kernel) if axis != outer)
+    if op.name in PRODUCTS:
+        return multiply_adds(op)
+    return sum(ex.product(extents_of(result)) for result in op.results)
 
 
 class Ladder:

@@ -20,7 +20,7 @@ def _on_host(array: Any, like: Any) -> Any:
     return array
 
 
-class Fit(NamedTuple):
+class BucketFit(NamedTuple):
     """How the calls of one shape fit their bucket."""
 
     sizes: list[Any]
@@ -45,7 +45,7 @@ class PaddedCall:
         """Calls with arrays that are padded already. Those and the sizes may be traced by JAX."""
         return run([*padded, *self._size_arguments(sizes)])
 
-    def fit(self, sizes: Mapping[str, int]) -> Fit:
+    def fit(self, sizes: Mapping[str, int]) -> BucketFit:
         """Checks the sizes, and works out once what each call with them needs."""
         self.signature.require(sizes)
         results = {
@@ -56,13 +56,13 @@ class PaddedCall:
         if any(size < 0 for shape in results.values() for size in shape):
             message = f"with the sizes {dict(sizes)}, a result would have a negative dimension"
             raise InputError(message, self.signature.where)
-        return Fit(self._size_arguments(sizes), results)
+        return BucketFit(self._size_arguments(sizes), results)
 
     def __call__(
         self,
         run: Run,
         arrays: Sequence[Any],
-        fit: Fit,
+        fit: BucketFit,
         place_argument: Place = _on_host,
         place_result: Place = _on_host,
     ) -> list[Any]:

@@ -50,9 +50,9 @@ def capture(function: Callable[..., Any], *args: Any, platform: str | None = Non
     platforms = (platform,) if platform else None
     with untouched():
         if any(jax.export.is_symbolic_dim(size) for leaf in leaves for size in np.shape(leaf)):
-            from systile.frontend.routes.symbolic.tracing import export_guarded
+            from systile.frontend.routes.symbolic.tracing import export_with_premises
 
-            program = export_guarded(jitted, traced, platforms)
+            program = export_with_premises(jitted, traced, platforms)
         else:
             program = load(_lower(jitted.trace(*traced), platforms))
     _mark_donated(program, function, traced)

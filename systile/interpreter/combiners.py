@@ -22,7 +22,7 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-class Combiner(NamedTuple):
+class UfuncCombiner(NamedTuple):
     ufunc: np.ufunc
     dtype: DType
 
@@ -51,7 +51,9 @@ class Combiner(NamedTuple):
         return result.astype(self.dtype, copy=False)
 
 
-def simple_combiner(node: Node, region: int = 0, *, from_left: bool = False) -> Combiner | None:
+def simple_combiner(
+    node: Node, region: int = 0, *, from_left: bool = False
+) -> UfuncCombiner | None:
     """A caller that applies it one element at a time, `from_left`, can also subtract."""
     block = body(node.op, region)
     ops, arguments = operations(block), list(block.arguments)
@@ -63,7 +65,7 @@ def simple_combiner(node: Node, region: int = 0, *, from_left: bool = False) -> 
     if not ufunc or set(ops[1].operands) != {op.result}:
         return None
     type_ = node.decoder.type_of(op.result)
-    combiner = Combiner(ufunc, type_.dtype)
+    combiner = UfuncCombiner(ufunc, type_.dtype)
     if type_.quantisation or (combiner.is_extremum and type_.dtype.kind == "c"):
         return None
     return combiner

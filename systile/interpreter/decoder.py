@@ -21,7 +21,7 @@ from systile.interpreter.node import (
     ValueType,
 )
 from systile.interpreter.ops.quantised import on_real_numbers
-from systile.interpreter.plan import Plan, Region, ScalarRegion, Step
+from systile.interpreter.plan import Closure, Instruction, Routine, ScalarClosure
 from systile.interpreter.quantisation import Quantisation
 from systile_dialect import dtypes
 from systile_dialect.attributes import kind_of
@@ -54,8 +54,8 @@ class Decoder:
         self.matmul_for, self.limits = matmul_for, limits
         self.module, self.symbols = module, ir.SymbolTable(module)
         self._types: dict[ir.Type, ValueType] = {}
-        self._functions: dict[tuple[str, bool], Plan] = {}
-        self._open: list[Plan] = []
+        self._functions: dict[tuple[str, bool], Routine] = {}
+        self._open: list[Routine] = []
 
     def type_of(self, value: ir.Value) -> ValueType:
         type_ = value.type
@@ -77,19 +77,19 @@ class Decoder:
         declared = dtypes.from_mlir("i64" if element == "index" else element)
         return ValueType(self.working_dtype(declared), declared, shape, static)
 
-    def callee(self, node: Node, name: str, scalar: bool = False) -> Plan:
+    def callee(self, node: Node, name: str, scalar: bool = False) -> Routine:
         """The plan of a function that `node` calls; `scalar` if as a combiner or comparator."""
         caller = self._open[-1]
         key = name, caller.observed and not scalar
         if key not in self._functions:
             if name not in self.symbols or not len(self.symbols[name].regions[0].blocks):
                 raise node.error(f"calls @{name}, which has no body in this module")
-            plan = self._functions[key] = Plan(key[1])
+            plan = self._functions[key] = Routine(key[1])
             self.decode(body(self.symbols[name]), plan)
         caller.include(self._functions[key])
         return self._functions[key]
 
-    def decode(self, block: ir.Block, plan: Plan) -> Plan:
+    def decode(self, block: ir.Block, plan: Routine) -> Routine:
         slots = {argument: slot for slot, argument in enumerate(block.arguments)}
 
         def slot_of(value: ir.Value) -> int:
@@ -104,7 +104,7 @@ class Decoder:
             inputs = [slot_of(value) for value in (*op.operands, *captured)]
             outputs = [slots.setdefault(value, len(slots)) for value in op.results]
             function = kernel.function if isinstance(kernel, Consuming) else kernel
-            step = Step(
+            step = Instruction(
                 _weighed(node, function), function is not kernel, inputs, outputs, [], [], node
             )
             plan.steps.append(step)
@@ -114,7 +114,7 @@ class Decoder:
         plan.schedule_frees()
         return plan
 
-    def _decode_op(self, op: ir.Operation, plan: Plan) -> tuple[Node, Kernel, list[ir.Value]]:
+    def _decode_op(self, op: ir.Operation, plan: Routine) -> tuple[Node, Kernel, list[ir.Value]]:
         """The kernel takes the op's operands, and then the values that its regions capture."""
         try:
             operands = [self.type_of(value) for value in op.operands]
@@ -132,7 +132,7 @@ class Decoder:
             else (node, kernel, [])
         )
 
-    def _kernel(self, node: Node, plan: Plan) -> Kernel:
+    def _kernel(self, node: Node, plan: Routine) -> Kernel:
         kind, types = kind_of(node.op), (*node.operands, *node.results)
         if kind not in self.evaluators:
             raise node.error(_unknown(kind), UnsupportedError)
@@ -145,17 +145,17 @@ class Decoder:
             return on_real_numbers(node, self.evaluators[kind])
         return self.evaluators[kind](node)
 
-    def _with_regions(self, node: Node, kernel: Kernel, outer: Plan) -> tuple[Kernel, list[Any]]:
+    def _with_regions(self, node: Node, kernel: Kernel, outer: Routine) -> tuple[Kernel, list[Any]]:
         whole, count = node.op.name in _WHOLE_TENSOR_REGIONS, len(node.operands)
         captured: list[ir.Value] = []
         spans = []
         for region in node.op.regions:
-            plan = self.decode(region.blocks[0], Plan(outer.observed and whole))
+            plan = self.decode(region.blocks[0], Routine(outer.observed and whole))
             outer.include(plan, conditional=node.op.name in ("stablehlo.if", "stablehlo.case"))
             start = count + len(captured)
             spans.append((plan, slice(start, start + len(plan.captured))))
             captured += plan.captured
-        bind = Region if whole else ScalarRegion
+        bind = Closure if whole else ScalarClosure
 
         def run(values: list[Any]) -> Any:
             bodies = [bind(plan, values[span]) for plan, span in spans]

@@ -16,7 +16,7 @@ from systile.interpreter.decoder import Decoder
 from systile.interpreter.limits import LimitError, Limits
 from systile.interpreter.node import EVALUATORS, Evaluator, Kernel, Matmul, writable
 from systile.interpreter.ops.lattice import pack
-from systile.interpreter.plan import Plan
+from systile.interpreter.plan import Routine
 from systile.interpreter.state import RUN, Intercept, Run
 from systile.progress import PROGRESS
 from systile.simulator.array import SystolicArray
@@ -63,7 +63,7 @@ class Interpreter:
         block = body(main)
         with module.context, _quietly():
             self.signature = Signature.of(main)
-            self._plan = decoder.decode(block, Plan(observed=True))
+            self._plan = decoder.decode(block, Routine(observed=True))
         if self._plan.refusal:
             raise self._plan.refusal
         self._inputs = [(decoder.type_of(v).dtype, lattice_of(v)) for v in block.arguments]

@@ -20,7 +20,7 @@ from systile_dialect.signature import describe
 _FAILURES = (ValueError, IndexError, MemoryError)
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     kernel: Kernel
     consuming: bool
     inputs: Sequence[int]
@@ -43,19 +43,19 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Plan:
+class Routine:
     """The arguments take the first slots. Values from outside the block are `captured`."""
 
     observed: bool
     lanewise: bool = True
     size: int = 0
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Instruction] = field(default_factory=list)
     captured: dict[ir.Value, int] = field(default_factory=dict)
     results: Sequence[int] = ()
     refusal: SystileError | None = None
     """Why the block cannot run, unless that is only in a branch, which may never be taken."""
 
-    def include(self, inner: Plan, *, conditional: bool = False) -> None:
+    def include(self, inner: Routine, *, conditional: bool = False) -> None:
         self.lanewise &= inner.lanewise
         self.refusal = self.refusal or (None if conditional else inner.refusal)
 
@@ -114,10 +114,10 @@ class Plan:
 
 
 @dataclass(slots=True)
-class Region:
+class Closure:
     """A plan with the values that it reads from outside: the `Body` of an op's region."""
 
-    plan: Plan
+    plan: Routine
     captured: Sequence[Any]
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -127,7 +127,7 @@ class Region:
         return dict(zip(self.plan.captured, self.captured, strict=True)).get(value)
 
 
-class ScalarRegion(Region):
+class ScalarClosure(Closure):
     def __call__(self, arguments: list[Any]) -> list[Any]:
         return self.plan.run_lanes(arguments, self.captured)
 
@@ -143,7 +143,7 @@ def _store(frame: list[Any], slots: Sequence[int], result: Any) -> None:
         frame[slot] = value
 
 
-def _reporting(steps: Sequence[Step], progress: Progress) -> Iterator[Step]:
+def _reporting(steps: Sequence[Instruction], progress: Progress) -> Iterator[Instruction]:
     for done, step in enumerate(steps):
         progress(done, len(steps))
         yield step

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 from systile.interpreter.casts import INTEGERS
 from systile.interpreter.limits import LimitError
 from systile.interpreter.node import Node
-from systile.interpreter.plan import Region
+from systile.interpreter.plan import Closure
 from systile.interpreter.state import RUN
 from systile_dialect import dtypes
 from systile_dialect.constants import uniform_value
@@ -33,7 +33,7 @@ class TripCounter:
             if not self._changes(counter.limit)
         ]
 
-    def foresee(self, condition: Region, state: Sequence[Any]) -> None:
+    def foresee(self, condition: Closure, state: Sequence[Any]) -> None:
         """Refuses a counted loop, before its first trip, if it has too many."""
         for counter, step, end in self.counted:
             if end is None:

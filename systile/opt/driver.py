@@ -16,7 +16,7 @@ from systile.opt import printing
 from systile.opt.catalogue import Step
 from systile.opt.diagnostics import LEVELS, Collector, Diagnostic, Source
 from systile.opt.expectations import mismatches, read_expectations
-from systile.opt.runner import Runner
+from systile.opt.runner import PassRunner
 from systile.opt.timing import Timer
 from systile_dialect.context import new_context
 from systile_dialect.errors import InputError, SystileError
@@ -74,7 +74,7 @@ class Driver:
         with module.context, module.operation.location:
             if options.verify_roundtrip:
                 printing.verify_roundtrip(module.operation)
-            Runner(module.operation, options, collector, self.timer).run(self.steps)
+            PassRunner(module.operation, options, collector, self.timer).run(self.steps)
             if collector.failed:
                 return b""
             with self.timer.row("Output"):

@@ -25,7 +25,7 @@ from systile_passes.base import Pass
 
 
 @dataclass
-class Runner:
+class PassRunner:
     module: ir.Operation
     options: Namespace
     collector: Collector

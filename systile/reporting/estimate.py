@@ -14,7 +14,7 @@ from systile.reporting.costs.memory import Allocation, MemoryPlan
 from systile.reporting.costs.timing import fit_of
 from systile.reporting.costs.work import Work, work_of
 from systile.reporting.dataflow.fusion import Kernel, all_kernels, fuse
-from systile.reporting.dataflow.graph import Graph, Node, Tensor
+from systile.reporting.dataflow.graph import Graph, Tensor, Vertex
 from systile.reporting.dataflow.sites import Site, site_of
 from systile_dialect import dtypes
 from systile_dialect.layout import Layout
@@ -76,8 +76,8 @@ class Schedule:
         self.graph = graph
         self.kernels = fuse(graph.main)
         self.memory = MemoryPlan(graph.main, self.kernels)
-        self.site: Callable[[Node], Site] = cache(lambda node: site_of(node.op.location))
-        self._origins: dict[Tensor, Node] = {}
+        self.site: Callable[[Vertex], Site] = cache(lambda node: site_of(node.op.location))
+        self._origins: dict[Tensor, Vertex] = {}
         makers = {tensor: node for node in graph.main.walk() for tensor in node.results}
         for kernel in all_kernels(self.kernels):
             for tensor in kernel.writes:

@@ -9,7 +9,7 @@ from typing import Any
 from systile.frontend.capture import as_program
 from systile.interpreter import POISONS, Interpreter
 from systile.loading.inputs import with_values
-from systile.simulation.recorder import Recorder
+from systile.simulation.recorder import ProductLog
 from systile.simulation.result import Simulation
 from systile.simulator.array import SystolicArray
 from systile_dialect.errors import InputError
@@ -47,7 +47,7 @@ def simulate(
     module = program.module
     if program.stage < Stage.SPARSE:
         module = program.prepared.advanced(Options(chosen), Stage.SPARSE).module
-    recorder = Recorder(module.operation, chosen, array, tolerance)
+    recorder = ProductLog(module.operation, chosen, array, tolerance)
     interpreter = Interpreter(module, matmul=recorder.multiply, evaluators=recorder.evaluators())
     outputs = program.call_with(partial(interpreter.run, poison=POISONS["zero"]), arguments)
     return Simulation(chosen, recorder.array, outputs, recorder.products(), tolerance)

@@ -46,7 +46,7 @@ class _Tally:
     """What runs in its place, if it has dead tiles."""
 
 
-class Recorder:
+class ProductLog:
     def __init__(
         self, module: ir.Operation, target: Target, array: SystolicArray | None, tolerance: float
     ) -> None:

@@ -107,7 +107,7 @@ class SystolicArray:
         elements = Elements(*map(dtypes.bits, (x.dtype, w.dtype, summed)))
         return counts.count(self, m, n, k, 1, elements, live)
 
-    def trace(self, x: ArrayLike, w: ArrayLike, skip_zeros: bool = False) -> cells.Trace:
+    def trace(self, x: ArrayLike, w: ArrayLike, skip_zeros: bool = False) -> cells.CellHistory:
         """Steps `x @ w` through the registers, cycle by cycle and without stalls. This is slow."""
         x, w = _as_one_product(x, w)
         summed = numerics.accumulator(x.dtype, w.dtype)

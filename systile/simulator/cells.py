@@ -33,7 +33,7 @@ class Frame(NamedTuple):
 
 
 @dataclass
-class Trace:
+class CellHistory:
     """What the cells computed, and what was seen to happen."""
 
     result: Array
@@ -55,10 +55,10 @@ class _Fold(NamedTuple):
     """Where the results go."""
 
 
-def trace(array: SystolicArray, x: Array, w: Array, summed: DType, skip_zeros: bool) -> Trace:
+def trace(array: SystolicArray, x: Array, w: Array, summed: DType, skip_zeros: bool) -> CellHistory:
     """Steps [m, k] x [k, n] through the array."""
     (m, k), n = x.shape, w.shape[1]
-    seen = Trace(np.zeros((m, n), summed))
+    seen = CellHistory(np.zeros((m, n), summed))
     if 0 in (m, n, k):
         return seen
     folds = fold(array, m, n, k)
@@ -126,7 +126,7 @@ class _Wire:
 class _Unit:
     """One array and its controller."""
 
-    def __init__(self, array: SystolicArray, token: DType, seen: Trace) -> None:
+    def __init__(self, array: SystolicArray, token: DType, seen: CellHistory) -> None:
         self.array, self.seen = array, seen
         self.holds_sums = DATAFLOWS[array.dataflow][2] == "k"
         shape = array.rows, array.cols

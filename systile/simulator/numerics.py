@@ -77,17 +77,17 @@ def accumulator(lhs: DType, rhs: DType) -> DType:
 def multiply(x: Array, w: Array, depth: int, precision: Precision) -> Array:
     """[..., m, k] x [..., k, n]. Each pass is a whole product, and the smallest is added first."""
     from systile.simulator.kernel.product import ordered_product
-    from systile.simulator.kernel.reading import Operand, Rounding
+    from systile.simulator.kernel.reading import Matrix, Narrowing
 
     if precision.operand_types:
         x, w = map(_converted, (x, w), precision.operand_types)
     summed = accumulator(x.dtype, w.dtype)
     if not precision.rounds(x.dtype, w.dtype):
-        return ordered_product(Operand(x), Operand(w), depth, summed)
+        return ordered_product(Matrix(x), Matrix(w), depth, summed)
 
-    def part(values: Array, index: int) -> Operand:
+    def part(values: Array, index: int) -> Matrix:
         dropped = _F32_BITS - precision.bits
-        return Operand(values, Rounding(dropped, precision.flush_subnormals, index))
+        return Matrix(values, Narrowing(dropped, precision.flush_subnormals, index))
 
     terms = precision.terms(x.dtype, w.dtype)
     passes = (ordered_product(part(x, i), part(w, j), depth, summed) for i, j in terms[::-1])

@@ -150,7 +150,7 @@ def test_an_infinity_reaches_only_its_own_taps_of_a_kernel_gradient():
     ],
 )
 @pytest.mark.parametrize("order", [(4, 5, 6, 2), (5, 4, 6, 2)])
-def test_questions_about_a_size_become_guards(f, order):
+def test_questions_about_a_size_become_premises(f, order):
     g = systile.jit(f, dynamic="n")
     for n in order:
         assert_as_jit(g, f, data(n))
@@ -210,7 +210,7 @@ def test_a_constraint_can_define_a_symbol():
         lambda x: jnp.pad(x, ((1, 1), (0, 0)), "reflect"),
     ],
 )
-def test_a_size_that_the_guards_pin_becomes_static(f):
+def test_a_size_that_the_premises_pin_becomes_static(f):
     g = systile.jit(f, dynamic="n, m", buckets=[4], strict=True)
     g.warm_up(data(3, 3))
     compiles = g.compiles
@@ -246,7 +246,7 @@ def test_debug_nans_does_not_see_the_padding():
         assert_as_jit(systile.jit(lambda x: x / x, dynamic="n"), jnp.ones_like, data(3))
 
 
-def test_warm_up_takes_each_side_of_a_guard():
+def test_warm_up_takes_each_side_of_a_premise():
     def f(x):
         return (x * 2 if x.shape[0] % 2 else x) + jnp.arange(6.0)[: x.shape[0]]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import systile
 from systile.dynamic.ladder import Ladder, default_rungs
-from systile.frontend.routes.warming import Survey
+from systile.frontend.routes.warming import WarmUpSizes
 
 
 def ladder(f, width, buckets=None):
@@ -31,5 +31,5 @@ def test_warm_up_covers_every_bucket_that_a_call_can_get():
     reached = {
         tuple(rungs.bucket({"b": b, "n": n}).values()) for b in range(1, 6) for n in range(1, 301)
     }
-    samples = Survey({"b": 1, "n": 1}, {"b": [2, 5]}, (), {"n": 300}).samples(frozenset)
+    samples = WarmUpSizes({"b": 1, "n": 1}, {"b": [2, 5]}, (), {"n": 300}).samples(frozenset)
     assert reached == {tuple(rungs.bucket(sizes).values()) for sizes in samples}

@@ -9,9 +9,10 @@ from systile_dialect.attributes import integer, keyword, kind_of, text
 from systile_dialect.axis_map import by_label
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.errors import UnsupportedOpError
-from systile_dialect.extent import Extent, Extents, format_extents
+from systile_dialect.extent import Extent, Extents, format_extents, symbol
 from systile_dialect.lattice_type import is_dynamic
 from systile_dialect.locations import user_line
+from systile_dialect.ops import BindOp
 from systile_dialect.ranges import Ranges
 from systile_dialect.signature import Requirement
 from systile_dialect.traversal import operations, producer
@@ -113,6 +114,10 @@ class Analysis:
             if kind == "stablehlo.get_dimension_size":
                 size = self.of(op.operands[0])[integer(op, "dimension")]
                 self.arithmetic.known[op.result] = np.array(size, object)
+            elif kind == BindOp.NAME:
+                bind = BindOp(op)
+                self.ranges.narrow(bind.symbol, high=bind.most)
+                self.arithmetic.known[op.result] = np.array(symbol(bind.symbol), object)
             elif kind == "@shape_assertion":
                 self._assert(op)
             elif any(map(is_dynamic, (*op.results, *op.operands))):

@@ -17,7 +17,7 @@ from systile_passes.sparsity.costs import Costs, Strip
 from systile_passes.sparsity.facts import Bounds, Facts
 from systile_passes.sparsity.known import Known
 from systile_passes.sparsity.labels import Labelling
-from systile_passes.sparsity.regions import Region, Visit, gather_cone
+from systile_passes.sparsity.regions import Cut, Region, gather_cone
 from systile_passes.sparsity.windows import runs_of
 
 # From no assumption to the strongest. The weaker the guard, the more inputs take the shortcut.
@@ -29,7 +29,7 @@ _NEAR = 1.05
 """Fewer strips are preferred while they cost no more than this, against the best."""
 
 
-class Plan(NamedTuple):
+class Shortcut(NamedTuple):
     region: Region
     bounds: Bounds
     strips: list[Strip]
@@ -43,7 +43,7 @@ class Planner:
     known: Known = field(default_factory=Known)
     labelling: Labelling = field(default_factory=Labelling)
 
-    def plan(self, op: ir.Operation, side: int) -> Plan | None:
+    def plan(self, op: ir.Operation, side: int) -> Shortcut | None:
         """The best way to leave out the zero tiles of one operand of a product, if any pays."""
         cone = gather_cone(op, side, self.known, self.tile)
         if cone is None or sum(map(self.costs.of, cone.values())) < self.costs.least_gain:
@@ -54,11 +54,11 @@ class Planner:
             return None
         axes, shape = dot_axes(op)[side], shape_of(op.operands[side])
         back = {axis: place for place, axis in (links_of(op) or [])[side].items()}
-        plans: list[Plan] = []
+        plans: list[Shortcut] = []
         for row, column in product(axes.free, axes.contracting):
             if live.labels.shape[column] > 1:
                 region = Region(dict(cone), self.known, shape[column])
-                region.add_output(Visit(op.result, {back[row]: "row", back[column]: "column"}))
+                region.add_output(Cut(op.result, {back[row]: "row", back[column]: "column"}))
                 region.adopt_other_readers()
                 tile = (
                     self._step(shape, row, axes.free),
@@ -80,7 +80,7 @@ class Planner:
         tested = {v: most for v, most in bounds.items() if most is not None and is_float(v)}
         return Facts(self.known, self.labelling, region.cone.__contains__, tested)
 
-    def _plans(self, region: Region, rows: int, tile: tuple[int, int]) -> Iterator[Plan]:
+    def _plans(self, region: Region, rows: int, tile: tuple[int, int]) -> Iterator[Shortcut]:
         outputs = [output.value for output in region.outputs]
         grid = -(-rows // tile[0]), -(-region.columns // tile[1])
 
@@ -101,9 +101,9 @@ class Planner:
         if not fewest.all() and cost <= min(_MOST_SHARE * dense, dense - self.costs.least_gain):
             each = (self._facts(region, outputs, bound) for bound in _BOUNDS)
             weakest = next(facts for facts in each if not (live_tiles(facts) & ~fewest).any())
-            yield Plan(region, weakest.bounds, strips, dense - cost)
+            yield Shortcut(region, weakest.bounds, strips, dense - cost)
 
-    def _live_tiles(self, facts: Facts, visit: Visit, tile: tuple[int, int]) -> Array:
+    def _live_tiles(self, facts: Facts, visit: Cut, tile: tuple[int, int]) -> Array:
         op = visit.value.owner.operation
         links, row, column = links_of(op) or [], visit.axis("row"), visit.axis("column")
         for live in facts.live_terms(op):

@@ -26,7 +26,7 @@ Roles: TypeAlias = dict[int, Role]
 _MOST_OPS = 200
 
 
-class Visit(NamedTuple):
+class Cut(NamedTuple):
     """A value that each strip needs. For a sum that is cut, `roles` has the summed axis too."""
 
     value: ir.Value
@@ -71,9 +71,9 @@ class Region:
     cone: dict[ir.Value, ir.Operation]
     known: Known
     columns: int
-    outputs: list[Visit] = field(default_factory=list)
-    visits: list[Visit] = field(default_factory=list)
-    sums: dict[ir.Value, Visit] = field(default_factory=dict)
+    outputs: list[Cut] = field(default_factory=list)
+    visits: list[Cut] = field(default_factory=list)
+    sums: dict[ir.Value, Cut] = field(default_factory=dict)
     can_be_cut: bool = True
 
     @property
@@ -86,7 +86,7 @@ class Region:
         ops = [output.value.owner.operation for output in self.outputs]
         return next(op for op in ops if not any(other.is_before_in_block(op) for other in ops))
 
-    def add_output(self, output: Visit) -> None:
+    def add_output(self, output: Cut) -> None:
         self.cone[output.value] = output.value.owner.operation
         self.outputs.append(output)
         self.sums[output.value] = output
@@ -98,7 +98,7 @@ class Region:
             for reader, index, between in self._readers(visit.value):
                 link = (links_of(reader) or [{}, {}])[index]
                 roles = {a: visit.roles[b] for a, b in link.items() if b in visit.roles}
-                output = Visit(reader.result, roles)
+                output = Cut(reader.result, roles)
                 row, column = output.axis("row"), output.axis("column")
                 if row is not None and column is not None and column < 0 <= row:
                     self._adopt(output, between)
@@ -133,7 +133,7 @@ class Region:
     def _holds(self, op: ir.Operation) -> bool:
         return len(op.results) == 1 and op.result in self.cone
 
-    def _is_sheet(self, visit: Visit) -> bool:
+    def _is_sheet(self, visit: Cut) -> bool:
         both = sum(axis >= 0 for axis in visit.roles) == 2
         return both and visit.value in self.cone and not self.known.is_fixed(visit.value)
 
@@ -148,7 +148,7 @@ class Region:
                 for beyond, index, between in self._readers(reader.result):
                     yield beyond, index, [reader, *between]
 
-    def _adopt(self, output: Visit, between: list[ir.Operation]) -> None:
+    def _adopt(self, output: Cut, between: list[ir.Operation]) -> None:
         """Only if one place comes after every input, and before every reader of an output."""
         reader, first = output.value.owner.operation, self.first_output
         first = reader if reader.is_before_in_block(first) else first
@@ -158,21 +158,21 @@ class Region:
             self.cone.update((op.result, op) for op in between)
             self.add_output(output)
 
-    def _visit(self, visit: Visit) -> None:
+    def _visit(self, visit: Cut) -> None:
         value, op = visit.value, self.cone.get(visit.value)
         links = op and links_of(op)
         if op and links and op.name == REDUCE and list(visit.roles.values()) == ["row"]:
             shape = shape_of(op.operands[0])
             summed = [a for a, b in links[0].items() if a < 0 and shape[b] == self.columns]
             if summed:
-                visit = Visit(value, {**visit.roles, summed[-1]: "column"})
+                visit = Cut(value, {**visit.roles, summed[-1]: "column"})
                 self.can_be_cut &= self.sums.setdefault(value, visit) == visit
         if visit in self.visits:
             return
         self.visits.append(visit)
         if op and links and can_cut(op, links, visit.roles):
             for operand, link in zip(op.operands, links, strict=True):
-                self._visit(Visit(operand, followed(link, visit.roles)))
+                self._visit(Cut(operand, followed(link, visit.roles)))
         elif op and self.known.of(value) is None:
             self.can_be_cut = False
 

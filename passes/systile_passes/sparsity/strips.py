@@ -11,7 +11,7 @@ from systile_dialect.ops import ORIGIN
 from systile_passes.sparsity.axes import DOT, can_cut, followed, links_of, shape_of
 from systile_passes.sparsity.costs import Strip
 from systile_passes.sparsity.marks import KEPT
-from systile_passes.sparsity.regions import Region, Visit
+from systile_passes.sparsity.regions import Cut, Region
 from systile_passes.sparsity.windows import Window, proper, seen_through, take
 
 
@@ -51,7 +51,7 @@ class StripWriter:
         self.region = region
         self._parts: dict[tuple[object, ...], ir.Value] = {}
 
-    def whole(self, output: Visit, strips: Sequence[Strip]) -> ir.Value:
+    def whole(self, output: Cut, strips: Sequence[Strip]) -> ir.Value:
         axis = output.axis("row") or 0
         return _joined([self._part(output.value, {axis: s.rows}, s) for s in strips], axis)
 

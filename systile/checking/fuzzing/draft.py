@@ -48,7 +48,7 @@ class Value(NamedTuple):
         return dtypes.kind(self.dtype)
 
 
-class Call(NamedTuple):
+class Application(NamedTuple):
     function: Callable[..., Any]
     operands: Sequence[Value]
     results: Sequence[Value]
@@ -59,7 +59,7 @@ class Draft:
         self.random = random
         self.values: list[Value] = []
         self.arguments: dict[Value, Array] = {}
-        self.calls: list[Call] = []
+        self.calls: list[Application] = []
         self._types = _WIDE_TYPES if wide else _TYPES
         self._special = random.random() > 0.7
         self._data = np.random.default_rng(random.getrandbits(32))
@@ -169,7 +169,7 @@ class Draft:
         for spec in specs:
             self._require_small(spec.shape)
         results = [self._new(spec.shape, spec.dtype) for spec in specs]
-        self.calls.append(Call(traced, operands, results))
+        self.calls.append(Application(traced, operands, results))
         return results[-1]
 
     def evaluate(self, *arguments: Any) -> list[Any]:

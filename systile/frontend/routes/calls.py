@@ -19,14 +19,14 @@ def _chosen(roles: Roles, args: Sequence[Any], kwargs: Mapping[str, Any]) -> lis
     return [*present, *(name for name in names if name in kwargs)]
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     leaves: list[Any]
     tree: Any
     static: tuple[tuple[int | str, type, Any], ...]
     """The type keeps 1, 1.0 and True apart."""
 
     @classmethod
-    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any], static: Roles) -> Call:
+    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any], static: Roles) -> Invocation:
         positional, named, fixed = list(args), dict(kwargs), []
         for place in _chosen(static, args, kwargs):
             holder: Any = named if isinstance(place, str) else positional
@@ -45,7 +45,7 @@ class Call(NamedTuple):
 
         return flat
 
-    def without_arrays(self) -> Call:
+    def without_arrays(self) -> Invocation:
         """The same structure, which keeps no argument alive."""
         return self._replace(leaves=[None] * len(self.leaves))
 

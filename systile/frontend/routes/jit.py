@@ -15,14 +15,14 @@ from systile.dynamic.buckets import MOST_BUCKETS
 from systile.dynamic.cache import BuildCache
 from systile.dynamic.exact import warn_of_exact_shapes
 from systile.dynamic.ladder import Rungs, own_rungs, require_covered
-from systile.frontend.routes.calls import Call
+from systile.frontend.routes.calls import Invocation
 from systile.frontend.routes.explaining import Explanation, as_unsupported, with_remedy
 from systile.frontend.routes.plans import Bucket, Building, Plan
 from systile.frontend.routes.routing import Route, Router
 from systile.frontend.routes.served import Served
 from systile.frontend.routes.sizes import Specs, listed, require_constraints
 from systile.frontend.routes.traces import Subject
-from systile.frontend.routes.warming import Survey
+from systile.frontend.routes.warming import WarmUpSizes
 from systile.jax_internals import (
     argument_roles,
     clear_with_jax,
@@ -136,7 +136,7 @@ class DynamicJit:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call.of(args, kwargs, self._static_roles)
+        call = Invocation.of(args, kwargs, self._static_roles)
         plan, executable = self._prepare(call, self._route_of(call))
         if plan and executable:
             return plan.run(executable, call.leaves)
@@ -150,14 +150,16 @@ class DynamicJit:
         Each symbol goes up to `up_to`; or else to the top of its ladder or its constraint; or else
         to its size here.
         """
-        call = Call.of(args, kwargs, self._static_roles)
+        call = Invocation.of(args, kwargs, self._static_roles)
         shape, route = self._shape_of(call), self._route_of(call)
         self._prepare(call, route)
         if shape is None or route.is_fallback:
             self._static.lower(*args, **kwargs).compile()
             return
         extents, sizes = self._specs(call).solve(shape.avals)
-        survey = Survey(sizes, own_rungs(self._buckets, sorted(sizes)), self._constraints, up_to)
+        survey = WarmUpSizes(
+            sizes, own_rungs(self._buckets, sorted(sizes)), self._constraints, up_to
+        )
         for each in survey.samples(self._classes):
             shapes = (tuple(evaluate(extent, each) for extent in dims) for dims in extents)
             avals = tuple(a.update(shape=s) for a, s in zip(shape.avals, shapes, strict=True))
@@ -172,7 +174,7 @@ class DynamicJit:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Says how this call is served, and why. It traces the function, but compiles nothing."""
-        call = Call.of(args, kwargs, self._static_roles)
+        call = Invocation.of(args, kwargs, self._static_roles)
         plan, reason, _ = self._route_of(call)
         lines = ["This call is compiled for its exact shape."]
         if plan:
@@ -186,7 +188,7 @@ class DynamicJit:
 
     def program_for(self, *args: Any) -> Program | None:
         """The `?` module that serves this call, unless it is compiled for its exact shape."""
-        call = Call.of(args, {}, self._static_roles)
+        call = Invocation.of(args, {}, self._static_roles)
         route, shape = self._route_of(call), self._shape_of(call)
         if route.is_fallback:
             self._fall_back(route.reason)
@@ -197,7 +199,7 @@ class DynamicJit:
 
     # From a call to its route
 
-    def _shape_of(self, call: Call) -> _Shape | None:
+    def _shape_of(self, call: Invocation) -> _Shape | None:
         """None for a call that only the static `jit` can take, or can say what is wrong with."""
         if (state := tracing_state()) is None:
             return None
@@ -209,14 +211,14 @@ class DynamicJit:
         placements = committed_shardings(call.leaves) or {jax.config.jax_default_device}
         return _Shape(state, call.tree, call.static, avals, frozenset(placements))
 
-    def _route_of(self, call: Call) -> Route:
+    def _route_of(self, call: Invocation) -> Route:
         shape = self._shape_of(call)
         return _TRANSFORMED if shape is None else self._route(call, shape)
 
-    def _route(self, call: Call, shape: _Shape) -> Route:
+    def _route(self, call: Invocation, shape: _Shape) -> Route:
         return self._caches.routes.get(shape, lambda: self._new_route(call, shape))
 
-    def _new_route(self, call: Call, shape: _Shape) -> Route:
+    def _new_route(self, call: Invocation, shape: _Shape) -> Route:
         if any(jax.export.is_symbolic_dim(size) for aval in shape.avals for size in aval.shape):
             return _TRANSFORMED
         _, sizes = self._specs(call).solve(shape.avals)
@@ -234,10 +236,10 @@ class DynamicJit:
         router, sizes = self._router(call, shape)
         return router.route(sizes)
 
-    def _specs(self, call: Call) -> Specs:
+    def _specs(self, call: Invocation) -> Specs:
         return Specs(call.specs(self._dynamic), self._constraints, call.without_arrays().name)
 
-    def _router(self, call: Call, shape: _Shape) -> tuple[Router, dict[str, int]]:
+    def _router(self, call: Invocation, shape: _Shape) -> tuple[Router, dict[str, int]]:
         """The router of all calls like this one, and the sizes that tell this one apart."""
         specs = self._specs(call)
         extents, sizes = specs.solve(shape.avals)
@@ -261,7 +263,7 @@ class DynamicJit:
 
     # From a route to its executable
 
-    def _prepare(self, call: Call, route: Route) -> tuple[Plan | None, Executable | None]:
+    def _prepare(self, call: Invocation, route: Route) -> tuple[Plan | None, Executable | None]:
         """The route's plan and executable, or else none, with a warning if one is due."""
         if route.plan:
             built = self._executable(route.plan, call)
@@ -272,7 +274,7 @@ class DynamicJit:
             self._fall_back(route.reason)
         return None, None
 
-    def _executable(self, plan: Plan, call: Call) -> Executable | UnsupportedError:
+    def _executable(self, plan: Plan, call: Invocation) -> Executable | UnsupportedError:
         """That of the plan's bucket, compiled now if need be; or why XLA could not compile it."""
         bucket = plan.variant.buckets[plan.bucket]
         if bucket.executable is None:
@@ -280,7 +282,7 @@ class DynamicJit:
                 bucket.executable = bucket.executable or self._compile(plan, call)
         return bucket.executable
 
-    def _compile(self, plan: Plan, call: Call) -> Executable | UnsupportedError:
+    def _compile(self, plan: Plan, call: Invocation) -> Executable | UnsupportedError:
         donated = call.leaves_of(argument_roles(self._static, "donate"))
         try:
             executable = plan.compile(

@@ -1,4 +1,4 @@
-"""The sizes to warm up with: one for each bucket, on each side of each guard."""
+"""The sizes to warm up with: one for each bucket, on each side of each premise."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from systile_dialect.extent import Extent
 from systile_dialect.ranges import Ranges
 
 
-class Survey:
+class WarmUpSizes:
     def __init__(
         self,
         example: Mapping[str, int],
@@ -38,21 +38,21 @@ class Survey:
             self._tops[name] = given.get(name) or (size if math.isinf(limit) else int(limit))
         require_covered(own, self._tops)
 
-    def samples(self, guards: Callable[[], Collection[Extent]]) -> Iterator[dict[str, int]]:
-        """Tracing for a sample can bring more guards, and so more samples."""
+    def samples(self, premises: Callable[[], Collection[Extent]]) -> Iterator[dict[str, int]]:
+        """Tracing for a sample can bring more premises, and so more samples."""
         surveyed = None
-        while surveyed != (known := guards()):
+        while surveyed != (known := premises()):
             each = [self._unlike(name, [*known, *self._conditions]) for name in self._example]
             yield from (dict(zip(self._example, sizes, strict=True)) for sizes in product(*each))
             surveyed = known
 
-    def _unlike(self, name: str, guards: Sequence[Extent]) -> list[int]:
-        """Sizes of one symbol that differ in their rung, or in the guards that they meet."""
+    def _unlike(self, name: str, premises: Sequence[Extent]) -> list[int]:
+        """Sizes of one symbol that differ in their rung, or in the premises that they meet."""
         others = {other: size for other, size in self._example.items() if other != name}
-        each = (ex.substitute(guard, others) for guard in guards)
-        own = [guard for guard in each if ex.symbols(guard) == {name}]
+        each = (ex.substitute(premise, others) for premise in premises)
+        own = [premise for premise in each if ex.symbols(premise) == {name}]
         kinds: dict[object, int] = {} if self._example[name] else {"empty": 0}
         for size in range(1, self._tops[name] + 1):
-            met = (ex.evaluate(guard, {name: size}) >= 0 for guard in own)
+            met = (ex.evaluate(premise, {name: size}) >= 0 for premise in own)
             kinds[rung_for(self._own, name, size), *met] = size
         return list(kinds.values())

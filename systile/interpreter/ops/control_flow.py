@@ -8,7 +8,7 @@ from systile.interpreter.casts import cast
 from systile.interpreter.combiners import simple_combiner
 from systile.interpreter.node import Body, Consuming, Kernel, Node, evaluator
 from systile.interpreter.ops.shapes import identity
-from systile.interpreter.plan import Region
+from systile.interpreter.plan import Closure
 from systile.interpreter.trips import TripCounter
 from systile_dialect import attributes
 from systile_dialect.dtypes import Array
@@ -48,7 +48,7 @@ def _case(node: Node) -> Kernel:
 def _while(node: Node) -> Kernel:
     trips = TripCounter(node)
 
-    def run(condition: Region, step: Body, state: list[Any]) -> list[Any]:
+    def run(condition: Closure, step: Body, state: list[Any]) -> list[Any]:
         trips.foresee(condition, state)
         while True:
             (going,) = condition(state.copy())

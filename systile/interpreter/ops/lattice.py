@@ -10,7 +10,7 @@ from systile.interpreter.state import RUN
 from systile_dialect.dtypes import Array
 from systile_dialect.extent import evaluate
 from systile_dialect.lattice_type import LatticeType, lattice_of
-from systile_dialect.ops import ExtentOp, MaskOp
+from systile_dialect.ops import BindOp, ExtentOp, MaskOp
 
 
 def _lattice(node: Node, value: Any) -> LatticeType:
@@ -83,5 +83,17 @@ def _extent(node: Node) -> Kernel:
     def run() -> Array:
         sizes = np.array([evaluate(value, RUN.get().sizes) for value in values], np.int64)
         return cast(sizes, node.dtype).reshape(node.shape)
+
+    return run
+
+
+@evaluator("systile.bind")
+def _bind(node: Node) -> Kernel:
+    name, most = BindOp(node.op).symbol, BindOp(node.op).most
+
+    def run(size: Array) -> Array:
+        clamped, state = np.clip(size, 0, most), RUN.get()
+        state.sizes = {**state.sizes, name: int(clamped)}
+        return np.asarray(clamped)
 
     return run

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from systile.interpreter.casts import cast
-from systile.interpreter.combiners import Combiner, keeps_update, simple_combiner
+from systile.interpreter.combiners import UfuncCombiner, keeps_update, simple_combiner
 from systile.interpreter.node import Body, Kernel, Node, evaluator, writable
 from systile.interpreter.ops.gather import start_indices
 from systile_dialect import attributes
@@ -23,7 +23,7 @@ def update_rows(
     where: tuple[Array, ...],
     updates: Sequence[Array],
     combine: Body | None,
-    simple: Combiner | None,
+    simple: UfuncCombiner | None,
 ) -> None:
     """`target[where] = combine(target[where], update)`, where places may repeat.
 
@@ -51,7 +51,7 @@ def update_rows(
         pending, ends = pending[more] + 1, ends[more]
 
 
-def _may_tie_zeros(combiner: Combiner, *arrays: Array) -> bool:
+def _may_tie_zeros(combiner: UfuncCombiner, *arrays: Array) -> bool:
     """NumPy's maximum and minimum do not order -0.0 below 0.0."""
     if not combiner.is_extremum or combiner.accumulator.kind != "f":
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from itertools import permutations
 
-from systile.reporting.dataflow.graph import Block, Node
+from systile.reporting.dataflow.graph import Block, Vertex
 from systile.reporting.dataflow.kinds import INLINED
 from systile_dialect.attributes import integers
 
@@ -37,7 +37,7 @@ class Ties:
                 self.multiples[part].update(w for w in wholes if w > part and w % part == 0)
 
 
-def _unpaired_sizes(node: Node) -> list[list[int]]:
+def _unpaired_sizes(node: Vertex) -> list[list[int]]:
     """For each operand and result, the sizes of the axes that the op pairs with no other."""
     operands = zip(node.axes.operands, node.operands, strict=False)
     results = zip(node.axes.results, node.results, strict=False)

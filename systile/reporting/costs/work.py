@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from systile.reporting.costs.layouts import chosen_layout
 from systile.reporting.dataflow.fusion import Kernel
-from systile.reporting.dataflow.graph import Node, Role, Tensor
+from systile.reporting.dataflow.graph import Role, Tensor, Vertex
 from systile.simulator.counts import Elements
 from systile.simulator.on_target import elements_of, precision_of
 from systile_dialect.attributes import dot_axes
@@ -95,7 +95,7 @@ def _multiplication(kernel: Kernel, factors: Factors, target: Target) -> Multipl
     )
 
 
-def _operand(node: Node, side: int) -> Operand:
+def _operand(node: Vertex, side: int) -> Operand:
     tensor = node.operands[side]
     if node.kind != "dot_general" or tensor.role != "argument" or not tensor.shape:
         return Operand(None)

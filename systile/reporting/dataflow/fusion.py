@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import log2, prod
 
-from systile.reporting.dataflow.graph import Block, Node, Tensor
+from systile.reporting.dataflow.graph import Block, Tensor, Vertex
 from systile.reporting.dataflow.kinds import IN_PLACE, INLINED, PARTIAL_READERS, READERS, VIEWS
 from systile_dialect.attributes import integer, integers
 from systile_dialect.layout import Shape
@@ -28,7 +28,7 @@ _LONGEST_WINDOW = 64  # XLA turns longer windows, such as a cumulative sum's, in
 class Kernel:
     """One launch; or a loop or conditional, with the kernels of its blocks."""
 
-    main: Node
+    main: Vertex
     """The op that it answers to: its product, if it has one."""
     start: int
     """The position of `main` in its block."""
@@ -40,7 +40,7 @@ class Kernel:
     """Stored tensors, and the share of each that it reads."""
     writes: list[Tensor] = field(default_factory=list)
     vector_ops: float = 0
-    first_readers: dict[Tensor, Node] = field(default_factory=dict)
+    first_readers: dict[Tensor, Vertex] = field(default_factory=dict)
     bodies: list[list[Kernel]] = field(default_factory=list)
     feeds_softmax: bool = False
 
@@ -92,7 +92,7 @@ class _Fusion:
                 del kernel.reads[tensor]
         return _scheduled(kernels)
 
-    def _inline(self, node: Node) -> bool:
+    def _inline(self, node: Vertex) -> bool:
         """Computes the value inside each kernel that reads it, if XLA would."""
         if node.kind not in INLINED or (value := node.results[0]) in self._needed_at:
             return False
@@ -106,7 +106,7 @@ class _Fusion:
             self._add(node, kernel, share)
         return True
 
-    def _join(self, node: Node, position: int) -> bool:
+    def _join(self, node: Vertex, position: int) -> bool:
         """Computes the value in its first reader, which also stores it for any others."""
         if node.kind not in INLINED and not node.factors:
             return False
@@ -128,7 +128,7 @@ class _Fusion:
         self._add(node, host, 1)
         return True
 
-    def _launch(self, node: Node, position: int, live: list[Tensor]) -> Kernel:
+    def _launch(self, node: Vertex, position: int, live: list[Tensor]) -> Kernel:
         writes = live if node.kind == "reduce" else list(node.results)
         kernel = Kernel(node, position, position, _domain(node), writes=writes)
         kernel.feeds_softmax = bool(node.factors) and self._feeds_softmax(node.results[0])
@@ -140,7 +140,7 @@ class _Fusion:
         self._add(node, kernel, 1)
         return kernel
 
-    def _add(self, node: Node, kernel: Kernel, share: float) -> None:
+    def _add(self, node: Vertex, kernel: Kernel, share: float) -> None:
         """Makes the node, or `share` of it, part of the kernel."""
         kernel.vector_ops += share * _vector_ops(node)
         takes_inlined = bool(node.factors) or node.kind in INLINED or node.kind in READERS
@@ -209,14 +209,14 @@ class _Fusion:
         return False
 
 
-def _domain(node: Node) -> Shape:
+def _domain(node: Vertex) -> Shape:
     if node.kind in IN_PLACE:
         return node.operands[1 if node.kind == "dynamic_update_slice" else -1].shape
     tensors = node.operands if node.kind == "reduce" else node.results
     return tensors[0].shape if tensors else ()
 
 
-def _vector_ops(node: Node) -> float:
+def _vector_ops(node: Vertex) -> float:
     if node.kind in VIEWS or node.factors or node.blocks:
         return 0
     elements = prod(domain := _domain(node))

@@ -42,7 +42,7 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Node:
+class Vertex:
     kind: str
     """The op's name without its dialect."""
     op: ir.Operation
@@ -61,10 +61,10 @@ class Node:
 @dataclass(eq=False)
 class Block:
     arguments: list[Tensor] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[Vertex] = field(default_factory=list)
     results: list[Tensor] = field(default_factory=list)
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[Vertex]:
         for node in self.nodes:
             yield node
             for block in node.blocks:

@@ -11,10 +11,10 @@ from jaxlib.mlir import ir
 
 from systile.frontend.capture import DONATED
 from systile.program import Program
-from systile.reporting.dataflow.graph import Block, Graph, Node, Role, Tensor
+from systile.reporting.dataflow.graph import Block, Graph, Role, Tensor, Vertex
 from systile.reporting.dataflow.products import LOCAL_PRODUCTS, Sharded
 from systile.reporting.dataflow.sharding import SHARDING, local_shape, result_splits, with_shardings
-from systile.reporting.dataflow.trips import TripCounter
+from systile.reporting.dataflow.trips import TripEstimator
 from systile_dialect import extent as ex
 from systile_dialect.attributes import text
 from systile_dialect.axis_map import resizing
@@ -49,7 +49,7 @@ class _Reader:
     ) -> None:
         self._function = main_function(module)
         arguments = body(self._function).arguments
-        self._counter = TripCounter(sizes, {arguments[i]: n for i, n in scalars.items()})
+        self._counter = TripEstimator(sizes, {arguments[i]: n for i, n in scalars.items()})
         self._symbols = ir.SymbolTable(module)
         self._calling = {"main"}
         self._meshes = Meshes(module)
@@ -79,7 +79,7 @@ class _Reader:
                 continue
             if tensor.role != "temporary":  # Each result has a buffer of its own.
                 main.results[index] = copy = Tensor(tensor.dtype, tensor.shape)
-                main.nodes.append(Node("copy", end, [tensor], [copy]))
+                main.nodes.append(Vertex("copy", end, [tensor], [copy]))
                 tensor = copy
             attributes = {entry.name: entry.attr for entry in entries}
             name = attributes["jax.result_info"].value if "jax.result_info" in attributes else ""
@@ -119,7 +119,9 @@ class _Reader:
         if kind == "constant" and not _is_uniform(op, results[0]):
             results[0].role = "constant"
             return
-        node = Node(kind, op, [self._tensors[value] for value in op.operands], results, axes_of(op))
+        node = Vertex(
+            kind, op, [self._tensors[value] for value in op.operands], results, axes_of(op)
+        )
         if name in LOCAL_PRODUCTS:
             self._read_product(node, block)
         elif name in CONTROL_FLOW:
@@ -135,14 +137,14 @@ class _Reader:
             _fix_row_major([*node.operands, *results])
         block.nodes.append(node)
 
-    def _read_product(self, node: Node, block: Block) -> None:
+    def _read_product(self, node: Vertex, block: Block) -> None:
         values = (*node.op.operands[:2], node.op.result)
         rule = LOCAL_PRODUCTS[node.op.name]
         node.factors, shapes = rule(node.op, *(self._sharded[value] for value in values))
         for index, shape in enumerate(shapes):
             node.operands[index] = _resharded(node.operands[index], shape, node.op, block)
 
-    def _read_control_flow(self, node: Node, splits: Sequence[Splits]) -> None:
+    def _read_control_flow(self, node: Vertex, splits: Sequence[Splits]) -> None:
         is_loop = node.kind == "while"
         for region in [node.op.regions[1]] if is_loop else node.op.regions:
             source = region.blocks[0]
@@ -195,7 +197,7 @@ def _resharded(tensor: Tensor, shape: Shape, op: ir.Operation, block: Block) -> 
     wanted = replace(tensor, shape=shape, role="temporary", name="", donated=False, order=None)
     kind = "all_gather" if wanted.size > tensor.size else "slice"
     resized = [axis for axis, size in enumerate(shape) if tensor.shape[axis : axis + 1] != (size,)]
-    block.nodes.append(Node(kind, op, [tensor], [wanted], resizing(len(shape), resized)))
+    block.nodes.append(Vertex(kind, op, [tensor], [wanted], resizing(len(shape), resized)))
     return wanted
 
 

@@ -29,7 +29,7 @@ _ARITHMETIC: dict[str, Callable[..., int | None]] = {
 _DEEPEST = 8
 
 
-class TripCounter:
+class TripEstimator:
     def __init__(self, sizes: Mapping[str, int], scalars: Mapping[ir.Value, int]) -> None:
         self._sizes = sizes
         self._known: dict[ir.Value, int] = dict(scalars)

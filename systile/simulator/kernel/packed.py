@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 
 from systile.simulator.kernel.compiling import compiled
 from systile.simulator.kernel.packing import pack
-from systile.simulator.kernel.reading import Operand, Reading, witness
+from systile.simulator.kernel.reading import Matrix, Reading, witness
 from systile.simulator.kernel.registers import BLOCK_BYTES, BLOCK_ROWS, BLOCK_VECTORS, accumulate
 from systile.simulator.kernel.threads import CORES, claim, share
 from systile.simulator.kernel.vectors import VECTOR_BYTES
@@ -22,7 +22,7 @@ _WORK_PER_THREAD = 1 << 22  # multiply-adds that pay for waking a thread
 _LANES = VECTOR_BYTES // 4
 
 
-def multiply(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
+def multiply(x: Matrix, w: Matrix, depth: int, summed: DType) -> Array:
     *batch, m, k = x.values.shape
     batches, n, size = prod(batch), w.values.shape[-1], summed.itemsize
     out = np.empty((*batch, m, n), summed)

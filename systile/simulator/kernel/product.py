@@ -3,12 +3,12 @@
 import numpy as np
 
 from systile.simulator.kernel import packed, thin
-from systile.simulator.kernel.reading import NARROW, Operand
+from systile.simulator.kernel.reading import NARROW, Matrix
 from systile.simulator.kernel.vectors import VECTOR_BYTES
 from systile_dialect.dtypes import Array, DType
 
 
-def ordered_product(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
+def ordered_product(x: Matrix, w: Matrix, depth: int, summed: DType) -> Array:
     """[..., m, k] x [..., k, n] in `summed`, in blocks of `depth` steps.
 
     A rounding needs sums in f32.
@@ -19,7 +19,7 @@ def ordered_product(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
         return np.zeros((*batch, m, n), summed)
     if n < m and 2 * n * summed.itemsize < VECTOR_BYTES:
         # Too few columns to fill a vector. The transposed product has the same bits.
-        x, w = (Operand(values.mT, rounding) for values, rounding in (w, x))
+        x, w = (Matrix(values.mT, rounding) for values, rounding in (w, x))
         return np.ascontiguousarray(ordered_product(x, w, depth, summed).mT)
     if summed.kind == "c":
         return _complex_product(x, w, depth, summed)
@@ -29,12 +29,12 @@ def ordered_product(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
     return multiply(x, w, depth, summed)
 
 
-def _complex_product(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
+def _complex_product(x: Matrix, w: Matrix, depth: int, summed: DType) -> Array:
     """Four real products, since the cells hold real numbers."""
 
-    def halves(operand: Operand) -> list[Operand]:
+    def halves(operand: Matrix) -> list[Matrix]:
         values = operand.values.astype(summed, copy=False)
-        return [Operand(half, operand.rounding) for half in (values.real, values.imag)]
+        return [Matrix(half, operand.rounding) for half in (values.real, values.imag)]
 
     rr, ri, ir, ii = (
         ordered_product(a, b, depth, a.values.dtype) for a in halves(x) for b in halves(w)
@@ -45,8 +45,8 @@ def _complex_product(x: Operand, w: Operand, depth: int, summed: DType) -> Array
     return out
 
 
-def _readable(operand: Operand, summed: DType) -> Operand:
+def _readable(operand: Matrix, summed: DType) -> Matrix:
     values = operand.values
     if values.dtype in (summed, NARROW.get(summed, summed)):
         return operand
-    return Operand(values.astype(summed), operand.rounding)
+    return Matrix(values.astype(summed), operand.rounding)

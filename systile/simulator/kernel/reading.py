@@ -18,10 +18,10 @@ NARROW = {np.dtype(np.float32): _BF16, np.dtype(np.int32): np.dtype(np.int8)}
 """For each type of sum, the narrower operand type that is read without a wider copy."""
 
 Reading: TypeAlias = tuple[Any, ...]
-"""A `witness` of the stored type, then the fields of a `Rounding` if there is one."""
+"""A `witness` of the stored type, then the fields of a `Narrowing` if there is one."""
 
 
-class Rounding(NamedTuple):
+class Narrowing(NamedTuple):
     """Rounds an f32 to nearest even. Part 1 is what part 0 leaves over, rounded, and so on."""
 
     dropped_bits: int
@@ -29,9 +29,9 @@ class Rounding(NamedTuple):
     part: int
 
 
-class Operand(NamedTuple):
+class Matrix(NamedTuple):
     values: Array
-    rounding: Rounding | None = None
+    rounding: Narrowing | None = None
 
     def reading(self) -> Reading:
         return (witness(self.values.dtype), *map(int, self.rounding or ()))

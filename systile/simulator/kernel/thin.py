@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from systile.simulator.kernel.compiling import compiled
 from systile.simulator.kernel.packing import pack
-from systile.simulator.kernel.reading import Operand, Reader, Reading, witness
+from systile.simulator.kernel.reading import Matrix, Reader, Reading, witness
 from systile.simulator.kernel.threads import CORES, claim, share
 from systile.simulator.kernel.vectors import I64, VECTOR_BYTES, Value, Vectors
 from systile_dialect.dtypes import Array, DType
@@ -28,7 +28,7 @@ def suits(x: Array, w: Array, depth: int, summed: DType) -> bool:
     return is_thin and whole_squares and w.itemsize in w.strides[-2:]
 
 
-def multiply(x: Operand, w: Operand, depth: int, summed: DType) -> Array:
+def multiply(x: Matrix, w: Matrix, depth: int, summed: DType) -> Array:
     *batch, m, k = x.values.shape
     n, size = w.values.shape[-1], summed.itemsize
     lanes = VECTOR_BYTES // size

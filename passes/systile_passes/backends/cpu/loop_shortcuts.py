@@ -8,13 +8,13 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder
-from systile_dialect.attributes import dot_axes, integer, integers
+from systile_dialect.attributes import dot_axes, integers
 from systile_dialect.constants import is_constant
 from systile_dialect.lattice_type import dtype_of, logical_type
 from systile_dialect.traversal import body, operations, producer, terminator
 from systile_passes.backends.cpu.squeezing import drop_unit_axes
 from systile_passes.base import Pass
-from systile_passes.sparsity.axes import DOT, Links, links_of, shape_of
+from systile_passes.sparsity.axes import DOT, carried_links_of, shape_of
 from systile_passes.sparsity.marks import shortcuts
 
 _FEWEST_ROWS = 256
@@ -79,15 +79,6 @@ def _even_count(size: int, wanted: int) -> int:
     )
 
 
-def _links(op: ir.Operation) -> Links | None:
-    axes = range(op.result.type.rank)
-    if op.name == "stablehlo.concatenate":
-        return [{a: a for a in axes if a != integer(op, "dimension")}] * len(op.operands)
-    if op.name == "stablehlo.slice":
-        return [{a: a for a in axes if shape_of(op.result)[a] == shape_of(op.operands[0])[a]}]
-    return links_of(op)
-
-
 def _carried(
     ops: list[ir.Operation], results: list[ir.Value], axis: int
 ) -> dict[ir.Value, int] | None:
@@ -101,7 +92,7 @@ def _carried(
             continue  # A constant or an iota is sliced as an input is.
         if (own := axes[op.result]) is None and op.name == DOT:
             return None
-        links = [{}] * len(op.operands) if own is None else _links(op)
+        links = [{}] * len(op.operands) if own is None else carried_links_of(op)
         if links is None:
             return None
         if own is not None:
@@ -125,7 +116,7 @@ def _most_turns(axes: dict[ir.Value, int]) -> Iterator[int]:
     for value, axis in axes.items():
         if (op := value.owner.operation).name == DOT:
             for operand, side, link in zip(
-                op.operands, dot_axes(op), _links(op) or [], strict=True
+                op.operands, dot_axes(op), carried_links_of(op) or [], strict=True
             ):
                 if link.get(axis) in side.free:
                     yield prod(shape_of(operand)[a] for a in side.free) // _FEWEST_ROWS
@@ -141,7 +132,7 @@ def _wrap(
 ) -> tuple[list[ir.Operation], ir.Operation]:
     """Moves `ops` into a new loop. Returns those that may move on, and the first op after them."""
     scalar, types = logical_type((), _INDEX), [value.type for value in results]
-    links = {op.result: _links(op) or [] for op in ops if op.result in axes}
+    links = {op.result: carried_links_of(op) or [] for op in ops if op.result in axes}
     with ir.InsertionPoint(end):
         zero, stride, stop = (builder.constant(_INDEX.type(n)) for n in (0, step, step * count))
         blanks = [builder.constant(dtype_of(value).type(0), value.type) for value in results]

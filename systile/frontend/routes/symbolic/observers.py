@@ -1,6 +1,6 @@
 """Observes JAX's symbolic sizes while systile traces: what is asked of them, and done to them.
 
-No size pretends to be an integer. Exact integer algebra passes, a question leaves a guard or a
+No size pretends to be an integer. Exact integer algebra passes, a question leaves a premise or a
 doubt, and any other use refuses the trace. Each observer takes the function that it wraps first.
 """
 
@@ -232,12 +232,12 @@ def recording(recorder: Recorder) -> Iterator[None]:
 _SELF_TEST_NAMES = {"copy": copy, "jax": jax, "np": np}
 # Each use of the size n = 5, and where the recorder must have noted it.
 _SELF_TESTS = {
-    "n == 5": "guards",
-    "n > 7": "guards",
-    "bool(n % 2)": "guards",
-    "jax.core.max_dim(n, 9)": "guards",
+    "n == 5": "premises",
+    "n > 7": "premises",
+    "bool(n % 2)": "premises",
+    "jax.core.max_dim(n, 9)": "premises",
     "jax.numpy.broadcast_shapes((n,), (1,))": "doubts",
-    "7 // (n - 1)": "guards",
+    "7 // (n - 1)": "premises",
     "jax.eval_shape(lambda: jax.numpy.asarray(n))": "doubts",
     "n * 0.5": "refusal",
     "hash(n)": "refusal",

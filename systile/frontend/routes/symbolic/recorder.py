@@ -3,7 +3,7 @@
 To JAX, `x.shape[0] == 5` is silently false and `x.shape[0] % 2` silently true. While systile
 traces, each such question is kept, as an extent that must not be negative:
 
-- A *guard* is a question that was answered for the sizes of the call at hand. Sizes that break it
+- A *premise* is a question that was answered for the sizes of the call at hand. Sizes that break it
   take another path, and need another trace.
 - A *doubt* is a question that JAX's own code answered for sizes in general, such as whether an axis
   is 1. That nearly always picks between two ways to the same result, so at sizes that break a doubt
@@ -34,7 +34,7 @@ def _magnitude(extent: Extent) -> Extent:
 
 
 class Help(IntEnum):
-    """Which of JAX's own questions get a guard. With less help, a trace serves more sizes."""
+    """Which of JAX's own questions get a premise. With less help, a trace serves more sizes."""
 
     NONE = 0
     ORDER = 1
@@ -50,10 +50,10 @@ class Recorder:
     help: Help
     is_export: bool = False
     """Whether the user gave the symbolic shapes, so that arithmetic on them is `jax.export`'s."""
-    guards: dict[Extent, None] = field(default_factory=dict)
+    premises: dict[Extent, None] = field(default_factory=dict)
     doubts: dict[Extent, None] = field(default_factory=dict)
     refusal: UnsupportedError | None = None
-    """Set if a size was put to a use that no guard describes."""
+    """Set if a size was put to a use that no premise describes."""
     error: UnsupportedError | None = None
     """Set if the model met an error that a size may have caused, even if it caught that."""
 
@@ -63,20 +63,20 @@ class Recorder:
             self.ranges.narrow(name, low=1)
 
     def pinned(self) -> dict[str, int]:
-        """The symbols that the guards leave only one size."""
+        """The symbols that the premises leave only one size."""
         return {s: n for s, n in self.sizes.items() if self.ranges.of(ex.symbol(s)) == (n, n)}
 
     def is_non_negative(self, extent: Extent) -> bool:
-        """Answers for the call at hand, and keeps a guard."""
+        """Answers for the call at hand, and keeps a premise."""
         answer = ex.evaluate(extent, self.sizes) >= 0
-        guard = extent if answer else -extent - 1
-        if guard not in self.guards:
-            self.guards[guard] = None
-            self.ranges.assume(guard)
+        premise = extent if answer else -extent - 1
+        if premise not in self.premises:
+            self.premises[premise] = None
+            self.ranges.assume(premise)
         return answer
 
     def is_zero(self, extent: Extent) -> bool:
-        """Answers for the call at hand, and keeps a guard."""
+        """Answers for the call at hand, and keeps a premise."""
         if ex.evaluate(extent, self.sizes):
             return not self.is_non_negative(_magnitude(extent) - 1)
         return self.is_non_negative(extent) and self.is_non_negative(-extent)

@@ -28,7 +28,7 @@ class _Path:
 
     def takes(self, sizes: Sizes) -> bool:
         required = (each.non_negative for each in self.variant.signature.requirements)
-        return all(evaluate(each, sizes) >= 0 for each in (*self.symbolic.guards, *required))
+        return all(evaluate(each, sizes) >= 0 for each in (*self.symbolic.premises, *required))
 
     def is_in_doubt(self, sizes: Sizes) -> bool:
         return any(evaluate(doubt, sizes) < 0 for doubt in self.symbolic.doubts)
@@ -46,7 +46,7 @@ class SymbolicRoute:
     @property
     def classes(self) -> set[Extent]:
         """Extents whose sign tells apart the sizes that may need different programs."""
-        return {e for path in self._paths for e in (*path.symbolic.guards, *path.symbolic.doubts)}
+        return {e for path in self._paths for e in (*path.symbolic.premises, *path.symbolic.doubts)}
 
     def plan(self, sizes: Sizes, exact: Callable[[], Trace]) -> Plan:
         """Raises UnsupportedError, with the reason, if the exact route must serve the call.

@@ -28,11 +28,11 @@ _RETYPING = ("convert_element_type", "copy")
 
 @dataclass(frozen=True)
 class SymbolicTrace:
-    """A trace, with the guards and doubts that `recorder` explains."""
+    """A trace, with the premises and doubts that `recorder` explains."""
 
     results: Results
     program: Program
-    guards: tuple[Extent, ...]
+    premises: tuple[Extent, ...]
     doubts: tuple[Extent, ...]
 
 
@@ -49,23 +49,23 @@ def _trace(subject: Subject, specs: Specs, sizes: Sizes) -> SymbolicTrace:
     if not sizes:
         raise Pinned
     trace, recorder = _with_least_help(subject, specs, sizes)
-    # Where the guards leave a symbol one size, JAX does better with the number.
+    # Where the premises leave a symbol one size, JAX does better with the number.
     if not recorder.refusal and (pinned := recorder.pinned()):
         free = {name: size for name, size in sizes.items() if name not in pinned}
         rest = _trace(subject, specs.fixing(pinned), free)
         gaps = [symbol(name) - size for name, size in pinned.items()]
-        return replace(rest, guards=(*gaps, *(-gap for gap in gaps), *rest.guards))
+        return replace(rest, premises=(*gaps, *(-gap for gap in gaps), *rest.premises))
     if reason := recorder.refusal or recorder.error:
         raise reason
     assert trace
     steps = list(equations(trace.traced.jaxpr.jaxpr))
-    _guard_dimensions(steps, recorder)
+    _presume_dimensions(steps, recorder)
     _expect_narrow_values_to_fit(steps, recorder)
     stated = [each for constraint in specs.constraints for each in conditions(constraint)]
     given = [*(symbol(name) - 1 for name in sizes), *stated]
-    program = _requiring(trace.program, [*given, *recorder.guards])
+    program = _requiring(trace.program, [*given, *recorder.premises])
     doubts = (doubt for doubt in recorder.doubts if not recorder.ranges.is_non_negative(doubt))
-    return SymbolicTrace(trace.results, program, tuple(recorder.guards), tuple(doubts))
+    return SymbolicTrace(trace.results, program, tuple(recorder.premises), tuple(doubts))
 
 
 def _with_least_help(subject: Subject, specs: Specs, sizes: Sizes) -> tuple[Trace | None, Recorder]:
@@ -87,7 +87,7 @@ def _with_least_help(subject: Subject, specs: Specs, sizes: Sizes) -> tuple[Trac
     return None, recorder
 
 
-def _guard_dimensions(steps: Sequence[Any], recorder: Recorder) -> None:
+def _presume_dimensions(steps: Sequence[Any], recorder: Recorder) -> None:
     """JAX raises for a negative dimension only if it is a number, as in `jnp.tile(x, n - 10)`."""
     shapes = {getattr(result.aval, "shape", ()) for step in steps for result in step.outvars}
     for extent in {as_extent(size) for shape in shapes for size in shape}:
@@ -119,7 +119,7 @@ def _expect_exact_counting(aval: Any, axis: int, recorder: Recorder) -> None:
     recorder.expect_within(length, (0, _EXACT_IN_F32))
 
 
-def export_guarded(jitted: Any, arguments: Sequence[Any], platforms: Any) -> Program:
+def export_with_premises(jitted: Any, arguments: Sequence[Any], platforms: Any) -> Program:
     """Exports for symbolic shapes, with no call at hand. Questions get the answer of most sizes."""
     shapes = (np.shape(leaf) for leaf in jax.tree.leaves(arguments))
     symbolic = [size for shape in shapes for size in shape if jax.export.is_symbolic_dim(size)]
@@ -136,18 +136,18 @@ def export_guarded(jitted: Any, arguments: Sequence[Any], platforms: Any) -> Pro
         remedy = "give real sizes, to a function that is wrapped in systile.jit(f, dynamic=...)"
         message = f"{reason.message}, which a symbolic shape cannot serve: {remedy}"
         raise UnsupportedError(message, reason.where)
-    return _requiring(load(exported), recorder.guards)
+    return _requiring(load(exported), recorder.premises)
 
 
-def _requiring(program: Program, guards: Iterable[Extent]) -> Program:
-    """Makes the guards requirements of a program. They cap its buckets and simplify its extents."""
+def _requiring(program: Program, premises: Iterable[Extent]) -> Program:
+    """Makes premises into a program's requirements, which cap its buckets and simplify extents."""
 
-    def required(guard: Extent) -> Requirement:
-        names = sorted(symbols(guard))
+    def required(premise: Extent) -> Requirement:
+        names = sorted(symbols(premise))
         given = " and ".join(f"{name} = {{{index}}}" for index, name in enumerate(names))
-        message = f"the function was traced for {guard} >= 0, and takes another path for {given}"
-        return Requirement(guard, message, tuple(map(symbol, names)))
+        message = f"the function was traced for {premise} >= 0, and takes another path for {given}"
+        return Requirement(premise, message, tuple(map(symbol, names)))
 
     with program.module.context:
-        set_requirements(program.main, map(required, guards))
+        set_requirements(program.main, map(required, premises))
     return Program(program.module)
