@@ -7,7 +7,7 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.lattice_type import lattice_of
 from systile_dialect.ops import ORIGIN, ExtentOp, PackOp, RelayoutOp, UnpackOp
-from systile_dialect.traversal import is_used, walk
+from systile_dialect.traversal import find_all, is_used
 from systile_passes.base import Pass
 
 _CONVERSIONS = frozenset({PackOp.NAME, UnpackOp.NAME, RelayoutOp.NAME})
@@ -34,7 +34,7 @@ class FoldRelayouts(Pass):
 
     def run_on_function(self, function: ir.Operation) -> None:
         made: dict[tuple[ir.Value, ir.Type, ir.Block], ir.Value] = {}
-        for op in [op for op in walk(function) if op.name in _CONVERSIONS]:
+        for op in find_all(function, *_CONVERSIONS):
             source = op.operands[0]
             if isinstance(source, ir.OpResult) and source.owner.name in _CONVERSIONS:
                 source = source.owner.operands[0]
@@ -52,6 +52,6 @@ class FoldRelayouts(Pass):
                 if ORIGIN in op.attributes:
                     made[key].owner.attributes[ORIGIN] = op.attributes[ORIGIN]
                 builder.replace(op, [made[key]])
-        for op in reversed([op for op in walk(function) if op.name in _FREE_TO_DROP]):
+        for op in reversed(find_all(function, *_FREE_TO_DROP)):
             if not is_used(op.result):
                 op.erase()

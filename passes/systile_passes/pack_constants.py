@@ -9,7 +9,7 @@ from systile_dialect import builder
 from systile_dialect.constants import is_constant, read_constant
 from systile_dialect.lattice_type import is_static, lattice_of
 from systile_dialect.ops import MaskOp, PackOp
-from systile_dialect.traversal import is_used, walk
+from systile_dialect.traversal import find_all, is_used
 from systile_passes.base import Pass
 
 
@@ -29,7 +29,7 @@ class PackConstants(Pass):
     NAME = "systile-pack-constants"
 
     def run_on_function(self, function: ir.Operation) -> None:
-        for op in [op for op in walk(function) if op.name == PackOp.NAME]:
+        for op in find_all(function, PackOp.NAME):
             source, lattice = op.operands[0], lattice_of(op.result)
             if not (is_constant(source) and lattice and is_static(lattice.extents)):
                 continue

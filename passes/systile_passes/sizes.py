@@ -56,10 +56,8 @@ class SizeArguments:
         """Gives a symbol the value that this op binds it to, at the current insertion point."""
         size, low, high = bind.op.operands[0], self.scalar(0), self.scalar(bind.most)
         value = builder.create("clamp", size.type, low, size, high)
-        self._values[ex.symbol(bind.symbol)], self._known_from[bind.symbol] = (
-            value,
-            _lasting_point(),
-        )
+        self._values[ex.symbol(bind.symbol)] = value
+        self._known_from[bind.symbol] = _lasting_point()
         return value
 
     def scalar(self, extent: Extent) -> ir.Value:

@@ -61,7 +61,8 @@ def _run_kernel(plain: Array, tiled: Array, packing: bool) -> bool:
     if row is not loops[-1]:
         turns, pitch, _ = loops.pop()
         ways = math.gcd(turns, _MAX_WAYS)
-        loops += [_Loop(turns // ways, pitch * ways, item * ways)] * (turns > ways)
+        if turns > ways:
+            loops.append(_Loop(turns // ways, pitch * ways, item * ways))
     elif row.turns * item >= _LONG_ROW_BYTES:
         return False
     loops.remove(row)

@@ -92,7 +92,8 @@ class ProductLog:
         declared = tuple(tuple(value.type.shape) for value in (*whole.operands, whole.result))
         tally = self._tally(whole, (), lambda: _sizes(whole, declared))
         tally.strips[strip] = _sizes(strip, shapes)
-        tally.calls += strip == next(iter(tally.strips))
+        if strip == next(iter(tally.strips)):  # One call of the whole runs every strip.
+            tally.calls += 1
         return tally
 
     def multiply(self, op: ir.Operation, lhs: Array, rhs: Array) -> Array:

@@ -50,7 +50,7 @@ def stated_precision(op: ir.Operation, *, flush: bool = False) -> Precision:
     names = str(algorithm.lhs_precision_type), str(algorithm.rhs_precision_type)
     passes = algorithm.num_primitive_operations
     if names[0] == names[1] and names[0] in _SPLIT_TYPES and passes <= numerics.MOST_PASSES:
-        name = names[0] + f"x{passes}" * (passes > 1)
+        name = f"{names[0]}x{passes}" if passes > 1 else names[0]
         narrowed = (_F32, _F32) if dtype_of(op.operands[0]) == np.float64 else None
         return Precision(name, _SPLIT_TYPES[names[0]].bits, passes, flush, narrowed)
     if passes > 1:

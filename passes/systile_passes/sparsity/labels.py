@@ -26,7 +26,10 @@ def uniform(rank: int) -> Array:
 
 
 def may_have_dead_tiles(array: Array, tile: int) -> bool:
-    """A glance at a constant. Short integers may be the indices that a mask is made from."""
+    """Whether a constant is worth analysing for dead tiles, judged from a sample of it.
+
+    Short integers always are: they may be the indices that a mask is made from.
+    """
     if array.dtype not in dtypes.ALL or (kind := dtypes.kind(array.dtype)) == "complex":
         return False
     is_short = array.size <= tile * tile

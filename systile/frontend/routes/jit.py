@@ -50,9 +50,8 @@ class _Caches:
         clear_with_jax(self)
 
     def cache_clear(self) -> None:
-        self.lock = building = (
-            threading.RLock()
-        )  # A trace's MLIR context takes one thread at a time.
+        # A trace's MLIR context takes one thread at a time.
+        self.lock = building = threading.RLock()
         self.routes = BuildCache[Route](_MOST_SHAPES, building)
         self.routers = BuildCache[Router](MOST_BUCKETS, building)
         self.buckets = BuildCache[Bucket | UnsupportedError](MOST_BUCKETS, building)

@@ -32,12 +32,12 @@ class Advice(NamedTuple):
 
     @property
     def gain(self) -> str:
-        saved = [units.duration(self.seconds_saved)] * (self.seconds_saved >= 1e-9)
-        saved += [units.size(self.bytes_saved)] * (self.bytes_saved > 0)
-        gains = [" and ".join(saved)] * bool(saved)
-        gains += [f"{units.size(self.bytes_at_risk)} if XLA keeps this order"] * bool(
-            self.bytes_at_risk
-        )
+        saved = [units.duration(self.seconds_saved)] if self.seconds_saved >= 1e-9 else []
+        if self.bytes_saved > 0:
+            saved.append(units.size(self.bytes_saved))
+        gains = [" and ".join(saved)] if saved else []
+        if self.bytes_at_risk:
+            gains.append(f"{units.size(self.bytes_at_risk)} if XLA keeps this order")
         if gains:
             return f"saves {', or '.join(gains)}"
         return f"puts {units.size(self.bytes_reclaimed)} of padding to use"

@@ -84,8 +84,8 @@ class MemoryPlan:
             start, stop = lives[tensor].start, whole.stop
             if matching := donors[tensor.dtype, tensor.shape]:
                 # It needs room of its own only while the argument is still read.
-                stop = ends.get(matching.pop(0), 0)
-                stop *= stop > start + 1
+                last_read = ends.get(matching.pop(0), 0)
+                stop = last_read if last_read > start + 1 else 0
             lives[tensor] = range(start, stop)
         return [Allocation(t, steps) for t, steps in lives.items() if t.is_array or t.name]
 

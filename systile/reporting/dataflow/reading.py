@@ -170,10 +170,8 @@ class _Reader:
 
     def _alias(self, values: Iterable[ir.Value], originals: Iterable[ir.Value]) -> None:
         for value, original in zip(values, originals, strict=True):
-            self._tensors[value], self._sharded[value] = (
-                self._tensors[original],
-                self._sharded[original],
-            )
+            self._tensors[value] = self._tensors[original]
+            self._sharded[value] = self._sharded[original]
 
     def _read_manual(self, op: ir.Operation, block: Block) -> None:
         """The body of a `shard_map` already has each device's shapes along its manual axes."""
