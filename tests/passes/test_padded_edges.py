@@ -79,6 +79,26 @@ def test_a_padded_maximum_keeps_nan_and_only_the_cpu_pays_for_that():
         assert ("applies stablehlo.maximum" in text) == is_plain
 
 
+NEAR_A_SUM = {
+    "before": lambda x: jnp.maximum(x, 0).sum(0),
+    "after": lambda x: jnp.maximum(0, x.sum(0)),
+    "minimum": lambda x: jnp.minimum(x, 0).sum(0),
+    "bf16": lambda x: jnp.maximum(x.astype(jnp.bfloat16), 0).astype(jnp.float32).sum(0),
+    "in a loop": lambda x: lax.fori_loop(0, 2, lambda _, y: jnp.maximum(x + y, 0).sum(0), x[1]),
+    "standardised": lambda x: jax.nn.standardize(jnp.where(x == x, x, jnp.inf), 0),
+}
+
+
+@pytest.mark.parametrize("f", NEAR_A_SUM.values(), ids=NEAR_A_SUM)
+@pytest.mark.parametrize("options", [{"dynamic": "_, n, n"}, {"target": "tpu-v5e"}], ids=str)
+def test_a_maximum_keeps_nan_when_it_is_fused_with_a_padded_sum(f, options):
+    x = np.ones((16, 3, 3), np.float32)
+    x[0, 0, 0] = np.nan
+    expected = jax.jit(f)(x)
+    assert np.isnan(expected).any()
+    np.testing.assert_array_equal(np.isnan(systile.jit(f, **options)(x)), np.isnan(expected))
+
+
 def test_the_padding_of_a_constant_divisor_does_not_crash_xla():
     dividend = np.arange(35, dtype=np.int32).reshape(5, 7)
     program = systile.capture(lambda x: x + lax.rem(jnp.asarray(dividend), dividend + 1), 0)

@@ -3,20 +3,27 @@
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.version import __version_info__
 
 from systile_dialect import builder, dtypes
 from systile_dialect import extent as ex
-from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import uniform_value
-from systile_dialect.lattice_type import dtype_of, lattice_of, padded_axes
+from systile_dialect.lattice_type import (
+    LatticeType,
+    dtype_of,
+    lattice_of,
+    logical_type,
+    padded_axes,
+)
 from systile_dialect.ops import MaskOp
-from systile_dialect.traversal import body, find_all, producer, terminator
+from systile_dialect.traversal import CONTROL_FLOW, find_all, producer
 from systile_passes.base import Pass
 
 HAS_CPU_FAULTS = __version_info__ <= (0, 12, 0)
 _LIBRARY_SIZE = 4096
+_EXTREMA = "stablehlo.maximum", "stablehlo.minimum"
 _DIVISIONS = "stablehlo.divide", "stablehlo.remainder"
 
 
@@ -24,10 +31,11 @@ _DIVISIONS = "stablehlo.divide", "stablehlo.remainder"
 class AvoidCpuFaults(Pass):
     """Rewrites the padded ops that XLA's CPU backend gets wrong, up to jaxlib 0.12.0.
 
-    It gives a maximum or minimum of 4096 elements or more to a library that drops NaN. Where
-    padding makes one that large, its body gets a form that the library does not take:
+    It gives a reduction of 4096 elements or more, with the elementwise ops around it, to a library
+    whose maximum and minimum drop NaN. Where padding makes a reduction that large, each maximum and
+    minimum in its body, and each elementwise one in the function, passes NaN on by itself:
 
-        stablehlo.return (stablehlo.select (%a != %a), %a, (stablehlo.maximum %a, %b))
+        stablehlo.select (%a != %a), %a, (stablehlo.maximum %a, %b)
 
     And it may crash the process when it folds a division of integer constants by zero. So the
     padding of a divisor is masked with ones.
@@ -37,11 +45,11 @@ class AvoidCpuFaults(Pass):
 
     def run_on_function(self, function: ir.Operation) -> None:
         reductions = find_all(function, "stablehlo.reduce", "stablehlo.reduce_window")
-        for op in filter(_is_at_risk, reductions):
-            end, first = terminator(body(op)), body(op).arguments[0]
-            with ir.InsertionPoint(end), op.location:
-                is_nan, plain = builder.compare(first, "NE", first), end.operands[0]
-                end.operands[0] = builder.create("select", first.type, is_nan, first, plain)
+        if at_risk := list(filter(_is_made_large, reductions)):
+            for op in find_all(function, *_EXTREMA):
+                owner = op.parent.operation
+                if owner in at_risk or owner == function or owner.name in CONTROL_FLOW:
+                    _pass_nan_on(op)
         for op in filter(_may_divide_by_padding, find_all(function, *_DIVISIONS)):
             divisor = op.operands[1]
             with ir.InsertionPoint(op), op.location:
@@ -59,11 +67,30 @@ def _may_divide_by_padding(op: ir.Operation) -> bool:
     return not is_one_number and uniform_value(divisor) is None
 
 
-def _is_at_risk(op: ir.Operation) -> bool:
-    lattice = lattice_of(op.operands[0])
-    if not (lattice and dtypes.has_nan(lattice.dtype)):
+def _is_made_large(reduction: ir.Operation) -> bool:
+    """Whether it may be padding alone that gives a reduction to the library."""
+    lattice = lattice_of(reduction.operands[0])
+    if lattice is None:
         return False
-    combiner, real = combiner_of(body(op), op.operands[0]), ex.product(lattice.extents)
-    is_extremum = combiner is not None and combiner.idempotent
+    real = ex.product(lattice.extents)
     may_be_small = not isinstance(real, int) or real < _LIBRARY_SIZE
-    return is_extremum and may_be_small and prod(lattice.padded) >= _LIBRARY_SIZE
+    return may_be_small and prod(lattice.padded) >= _LIBRARY_SIZE
+
+
+def _pass_nan_on(extremum: ir.Operation) -> None:
+    """Makes the readers of a maximum or minimum see any NaN among its operands."""
+    result = plain = extremum.result
+    if dtypes.kind(dtype_of(plain)) != "float":
+        return
+    lattice, boolean = lattice_of(plain), np.dtype(bool)
+    slots = [(use.owner, use.operand_number) for use in plain.uses]
+    flags = logical_type(plain.type.shape, boolean)
+    if lattice:
+        flags = LatticeType(boolean, lattice.extents, lattice.padded).to_ir()
+    with builder.after(plain), extremum.location:
+        differs = builder.direction("NE")
+        for x in extremum.operands:
+            is_nan = builder.create("compare", flags, x, x, comparison_direction=differs)
+            result = builder.create("select", plain.type, is_nan, x, result)
+    for reader, index in slots:
+        reader.operands[index] = result
