@@ -79,6 +79,12 @@ def test_a_padded_maximum_keeps_nan_and_only_the_cpu_pays_for_that():
         assert ("applies stablehlo.maximum" in text) == is_plain
 
 
+def test_a_padded_minimum_keeps_nan_though_it_was_large_already():
+    x = np.ones((129, 9, 5), np.float32)
+    x[0, 0, 0] = np.nan
+    assert np.isnan(systile.jit(lambda x: x.min((1, 2)), "tpu-v5e")(x)[0])
+
+
 NEAR_A_SUM = {
     "before": lambda x: jnp.maximum(x, 0).sum(0),
     "after": lambda x: jnp.maximum(0, x.sum(0)),

@@ -8,7 +8,6 @@ from jaxlib.mlir import ir
 from jaxlib.version import __version_info__
 
 from systile_dialect import builder, dtypes
-from systile_dialect import extent as ex
 from systile_dialect.constants import uniform_value
 from systile_dialect.lattice_type import (
     LatticeType,
@@ -32,7 +31,7 @@ class AvoidCpuFaults(Pass):
     """Rewrites the padded ops that XLA's CPU backend gets wrong, up to jaxlib 0.12.0.
 
     It gives a reduction of 4096 elements or more, with the elementwise ops around it, to a library
-    whose maximum and minimum drop NaN. Where padding makes a reduction that large, each maximum and
+    whose maximum and minimum drop NaN. Where a padded reduction is that large, each maximum and
     minimum in its body, and each elementwise one in the function, passes NaN on by itself:
 
         stablehlo.select (%a != %a), %a, (stablehlo.maximum %a, %b)
@@ -45,7 +44,7 @@ class AvoidCpuFaults(Pass):
 
     def run_on_function(self, function: ir.Operation) -> None:
         reductions = find_all(function, "stablehlo.reduce", "stablehlo.reduce_window")
-        if at_risk := list(filter(_is_made_large, reductions)):
+        if at_risk := list(filter(_is_padded_and_large, reductions)):
             for op in find_all(function, *_EXTREMA):
                 owner = op.parent.operation
                 if owner in at_risk or owner == function or owner.name in CONTROL_FLOW:
@@ -67,14 +66,9 @@ def _may_divide_by_padding(op: ir.Operation) -> bool:
     return not is_one_number and uniform_value(divisor) is None
 
 
-def _is_made_large(reduction: ir.Operation) -> bool:
-    """Whether it may be padding alone that gives a reduction to the library."""
-    lattice = lattice_of(reduction.operands[0])
-    if lattice is None:
-        return False
-    real = ex.product(lattice.extents)
-    may_be_small = not isinstance(real, int) or real < _LIBRARY_SIZE
-    return may_be_small and prod(lattice.padded) >= _LIBRARY_SIZE
+def _is_padded_and_large(reduction: ir.Operation) -> bool:
+    source = reduction.operands[0]
+    return bool(padded_axes(source)) and prod(source.type.shape) >= _LIBRARY_SIZE
 
 
 def _pass_nan_on(extremum: ir.Operation) -> None:
