@@ -68,6 +68,11 @@ def compare(left: ir.Value, name: str, right: ir.Value) -> ir.Value:
     return create("compare", result, left, right, comparison_direction=direction(name))
 
 
+def barrier(value: ir.Value) -> ir.Value:
+    """The same value, across which XLA neither simplifies nor fuses."""
+    return create("optimization_barrier", value.type, value)
+
+
 def after(value: ir.Value) -> ir.InsertionPoint:
     """Just after the definition of `value`: outside every loop that merely reads it."""
     if isinstance(value, ir.OpResult):

@@ -171,6 +171,13 @@ def logical_type(extents: Iterable[Extent], element: ir.Type | DType) -> ir.Type
     return ir.Type.parse(_logical_text(tuple(extents), name))
 
 
+def with_dtype(value: ir.Value, dtype: DType) -> ir.Type:
+    """The type of `value` with other elements: the same extents and padding, but no layout."""
+    if lattice := lattice_of(value):
+        return LatticeType(dtype, lattice.extents, lattice.padded).to_ir()
+    return logical_type(extents_of(value), dtype)
+
+
 @lru_cache(maxsize=4096)
 def _logical_text(extents: Extents, name: str) -> str:
     shape = (extent if isinstance(extent, int) else "?" for extent in extents)

@@ -146,8 +146,7 @@ class _Lowering:
             # XLA folds a convolution of constants an element at a time, padding and all.
             if name != "stablehlo.dot_general" and _is_slow_to_fold(op):
                 with ir.InsertionPoint(op), op.location:
-                    lhs = op.operands[0]
-                    op.operands[0] = builder.create("optimization_barrier", lhs.type, lhs)
+                    op.operands[0] = builder.barrier(op.operands[0])
         elif name == "stablehlo.convert":
             _keep_multiplied_mask(op)
         elif name in DECLARED or (lattice and name in self.rules):

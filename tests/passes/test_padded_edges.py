@@ -105,6 +105,31 @@ def test_a_maximum_keeps_nan_when_it_is_fused_with_a_padded_sum(f, options):
     np.testing.assert_array_equal(np.isnan(systile.jit(f, **options)(x)), np.isnan(expected))
 
 
+BYTES_NEAR_A_MAXIMUM = {
+    "a sum wraps": lambda x: x + x.max(0),
+    "a product wraps": lambda x: (x * x).max(0),
+    "a negation wraps": lambda x: (-x).max(0),
+    "a quotient is truncated": lambda x: lax.div(x, x[::-1] | 1).max(0),
+    "a change of sign wraps": lambda x: x.max(0).astype(jnp.uint8).astype(jnp.int8),
+    "a float is truncated": lambda x: (x.astype(jnp.float32) * 0.37).max(0).astype(x.dtype),
+}
+
+
+@pytest.mark.parametrize("f", BYTES_NEAR_A_MAXIMUM.values(), ids=BYTES_NEAR_A_MAXIMUM)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_bytes_stay_exact_beside_a_padded_reduction(f, dtype):
+    x = np.random.default_rng(0).integers(0, 256, (6, 3, 3)).astype(dtype)
+    np.testing.assert_array_equal(systile.jit(f, dynamic="_, n, n")(x), jax.jit(f)(x))
+
+
+def test_an_index_below_zero_does_not_reach_the_padding_of_a_reversal():
+    def f(x, index):
+        return jnp.take(x[::-1, ::-1], index, axis=0, mode="clip")
+
+    x, index = np.arange(10, 25, dtype=np.float32).reshape(3, 5), np.int32(-7)
+    np.testing.assert_array_equal(systile.jit(f, dynamic=("m, n", None))(x, index), x[-1, ::-1])
+
+
 def test_the_padding_of_a_constant_divisor_does_not_crash_xla():
     dividend = np.arange(35, dtype=np.int32).reshape(5, 7)
     program = systile.capture(lambda x: x + lax.rem(jnp.asarray(dividend), dividend + 1), 0)

@@ -7,6 +7,7 @@ from systile_passes.backends.backend import Backend
 from systile_passes.backends.cpu.avoid_faults import HAS_CPU_FAULTS, AvoidCpuFaults
 from systile_passes.backends.cpu.fold_transposes import FoldTransposes
 from systile_passes.backends.cpu.loop_shortcuts import LoopShortcuts
+from systile_passes.backends.cpu.widen_bytes import WidenBytes
 from systile_passes.backends.cpu.widen_products import WidenProducts, faster_form
 from systile_passes.find_sharded_axes import has_placements
 from systile_passes.skip_dead_tiles import TILE, is_large, pattern_sources
@@ -34,7 +35,7 @@ def _has_gained(module: ir.Operation) -> bool:
 
 
 CPU = Backend(
-    repairs=[AvoidCpuFaults()] if HAS_CPU_FAULTS else [],
+    repairs=[WidenBytes(), AvoidCpuFaults()] if HAS_CPU_FAULTS else [WidenBytes()],
     costs="cpu",
     before_skipping=[FoldTransposes()],
     before_lowering=[LoopShortcuts()],

@@ -1,4 +1,4 @@
-"""Keeps padding from leading XLA's CPU backend into two faults of its older releases."""
+"""Keeps padding from leading XLA's CPU backend into three faults of its older releases."""
 
 from dataclasses import dataclass
 from math import prod
@@ -8,20 +8,20 @@ from jaxlib.mlir import ir
 from jaxlib.version import __version_info__
 
 from systile_dialect import builder, dtypes
+from systile_dialect.attributes import gather_numbers
 from systile_dialect.constants import uniform_value
 from systile_dialect.lattice_type import (
-    LatticeType,
     dtype_of,
     lattice_of,
-    logical_type,
     padded_axes,
+    with_dtype,
 )
 from systile_dialect.ops import MaskOp
-from systile_dialect.traversal import CONTROL_FLOW, find_all, producer
+from systile_dialect.traversal import find_all, producer
+from systile_passes.backends.cpu.library import is_in_combiner, large_padded_reductions
 from systile_passes.base import Pass
 
 HAS_CPU_FAULTS = __version_info__ <= (0, 12, 0)
-_LIBRARY_SIZE = 4096
 _EXTREMA = "stablehlo.maximum", "stablehlo.minimum"
 _DIVISIONS = "stablehlo.divide", "stablehlo.remainder"
 
@@ -36,6 +36,9 @@ class AvoidCpuFaults(Pass):
 
         stablehlo.select (%a != %a), %a, (stablehlo.maximum %a, %b)
 
+    It merges a gather of one window into the dynamic slice that feeds it, and then reads padding
+    at an index out of bounds. So a barrier goes between them.
+
     And it may crash the process when it folds a division of integer constants by zero. So the
     padding of a divisor is masked with ones.
     """
@@ -43,12 +46,14 @@ class AvoidCpuFaults(Pass):
     NAME = "systile-avoid-cpu-faults"
 
     def run_on_function(self, function: ir.Operation) -> None:
-        reductions = find_all(function, "stablehlo.reduce", "stablehlo.reduce_window")
-        if at_risk := list(filter(_is_padded_and_large, reductions)):
+        if at_risk := large_padded_reductions(function):
             for op in find_all(function, *_EXTREMA):
-                owner = op.parent.operation
-                if owner in at_risk or owner == function or owner.name in CONTROL_FLOW:
+                if op.parent.operation in at_risk or not is_in_combiner(op):
                     _pass_nan_on(op)
+        if find_all(function, "stablehlo.dynamic_slice"):
+            for op in filter(_gathers_one_window, find_all(function, "stablehlo.gather")):
+                with ir.InsertionPoint(op), op.location:
+                    op.operands[0] = builder.barrier(op.operands[0])
         for op in filter(_may_divide_by_padding, find_all(function, *_DIVISIONS)):
             divisor = op.operands[1]
             with ir.InsertionPoint(op), op.location:
@@ -66,9 +71,11 @@ def _may_divide_by_padding(op: ir.Operation) -> bool:
     return not is_one_number and uniform_value(divisor) is None
 
 
-def _is_padded_and_large(reduction: ir.Operation) -> bool:
-    source = reduction.operands[0]
-    return bool(padded_axes(source)) and prod(source.type.shape) >= _LIBRARY_SIZE
+def _gathers_one_window(op: ir.Operation) -> bool:
+    """Whether XLA may turn a gather from a computed lattice into a dynamic slice."""
+    source, indices = op.operands
+    is_single = prod(indices.type.shape) == len(gather_numbers(op).start_index_map)
+    return is_single and isinstance(source, ir.OpResult) and bool(lattice_of(source))
 
 
 def _pass_nan_on(extremum: ir.Operation) -> None:
@@ -76,11 +83,8 @@ def _pass_nan_on(extremum: ir.Operation) -> None:
     result = plain = extremum.result
     if dtypes.kind(dtype_of(plain)) != "float":
         return
-    lattice, boolean = lattice_of(plain), np.dtype(bool)
+    flags = with_dtype(plain, np.dtype(bool))
     slots = [(use.owner, use.operand_number) for use in plain.uses]
-    flags = logical_type(plain.type.shape, boolean)
-    if lattice:
-        flags = LatticeType(boolean, lattice.extents, lattice.padded).to_ir()
     with builder.after(plain), extremum.location:
         differs = builder.direction("NE")
         for x in extremum.operands:
