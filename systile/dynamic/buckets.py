@@ -20,10 +20,10 @@ class Buckets(Generic[Built]):
     def __init__(
         self,
         build: Callable[[Mapping[str, int]], Built],
-        cache: BuildCache[Built | UnsupportedError] | None = None,
+        cache: BuildCache[Built | UnsupportedError],
     ) -> None:
         self._build = build
-        self._cache = cache or BuildCache(MOST_BUCKETS)
+        self._cache = cache
 
     def __getitem__(self, bucket: Mapping[str, int]) -> Built:
         """Raises UnsupportedError, with the line and the reason, if the bucket cannot serve."""

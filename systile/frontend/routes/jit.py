@@ -51,10 +51,10 @@ class _Caches:
 
     def cache_clear(self) -> None:
         # A trace's MLIR context takes one thread at a time.
-        self.lock = building = threading.RLock()
-        self.routes = BuildCache[Route](_MOST_SHAPES, building)
-        self.routers = BuildCache[Router](MOST_BUCKETS, building)
-        self.buckets = BuildCache[Bucket | UnsupportedError](MOST_BUCKETS, building)
+        self.lock = threading.RLock()
+        self.routes = BuildCache[Route](_MOST_SHAPES, self.lock)
+        self.routers = BuildCache[Router](MOST_BUCKETS, self.lock)
+        self.buckets = BuildCache[Bucket | UnsupportedError](MOST_BUCKETS, self.lock)
 
 
 class _Shape(NamedTuple):

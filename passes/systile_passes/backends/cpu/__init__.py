@@ -11,10 +11,10 @@ from systile_passes.backends.cpu.widen_bytes import WidenBytes
 from systile_passes.backends.cpu.widen_products import WidenProducts, faster_form
 from systile_passes.find_sharded_axes import has_placements
 from systile_passes.skip_dead_tiles import TILE, is_large, pattern_sources
+from systile_passes.sparsity.axes import DOT
 from systile_passes.sparsity.costs import COSTS, Costs
 from systile_passes.sparsity.marks import shortcuts
 
-_DOT = "stablehlo.dot_general"
 _MEASURED = COSTS["cpu"] = Costs(
     multiply_add=0.005, read=0.06, write=0.15, kernel=600, least_gain=30_000
 )
@@ -23,7 +23,7 @@ _MEASURED = COSTS["cpu"] = Costs(
 def _may_gain(module: ir.Operation, closes_over_zeros: bool) -> bool:
     if has_placements(module):
         return False
-    products = find_all(module, _DOT)
+    products = find_all(module, DOT)
     if any(map(faster_form, products)):
         return True
     has_large_product = any(is_large(op, _MEASURED, TILE) for op in products)
@@ -31,7 +31,7 @@ def _may_gain(module: ir.Operation, closes_over_zeros: bool) -> bool:
 
 
 def _has_gained(module: ir.Operation) -> bool:
-    return bool(shortcuts(module)) or any(map(faster_form, find_all(module, _DOT)))
+    return bool(shortcuts(module)) or any(map(faster_form, find_all(module, DOT)))
 
 
 CPU = Backend(

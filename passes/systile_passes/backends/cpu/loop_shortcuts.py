@@ -67,9 +67,7 @@ def _keep_products_whole(ops: list[ir.Operation]) -> None:
             for index, value in enumerate(op.operands):
                 if producer(value, "stablehlo.concatenate"):
                     with ir.InsertionPoint(op):
-                        op.operands[index] = builder.create(
-                            "optimization_barrier", value.type, value
-                        )
+                        op.operands[index] = builder.barrier(value)
 
 
 def _even_count(size: int, wanted: int) -> int:

@@ -1,9 +1,9 @@
 """How much room a template's own symbols need, given the bucket of the user's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-Sizes = Mapping[str, int]
+from systile.frontend.routes.traces import Sizes
 
 
 def room_for(name: str, bucket: Sizes, seen: Sequence[Sizes]) -> int:
