@@ -1,6 +1,7 @@
 """Reads Shardy's meshes, and the shardings that refer to them."""
 
 from collections.abc import Collection, Mapping
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
@@ -8,6 +9,11 @@ from jaxlib.mlir.dialects import sdy
 
 from systile_dialect.attributes import text
 from systile_dialect.traversal import body, operations
+
+SHARDING = "sdy.sharding"
+"""The attribute that shards an argument, a result, or the results of an op."""
+PROPAGATION = "sdy-propagation-pipeline"
+"""Shardy's passes that give a sharding to every op that one can reach."""
 
 
 class MeshAxis(NamedTuple):
@@ -30,6 +36,11 @@ class Meshes:
         ops = (op for op in operations(body(module)) if op.name == "sdy.mesh")
         self.named = {text(op, "sym_name"): _sizes(op.attributes["mesh"]) for op in ops}
 
+    @property
+    def devices(self) -> int:
+        """How many devices the largest mesh has."""
+        return max((prod(sizes.values()) for sizes in self.named.values()), default=1)
+
     def mesh_of(self, sharding: ir.Attribute) -> dict[str, int]:
         mesh = sdy.TensorShardingAttr(sharding).mesh_or_ref
         return self.named[mesh.value] if isinstance(mesh, ir.FlatSymbolRefAttr) else _sizes(mesh)
@@ -46,6 +57,21 @@ class Meshes:
 
     def splits_of_each(self, each: ir.Attribute, without: Collection[str] = ()) -> list[Splits]:
         return [self.splits(one, without) for one in sdy.TensorShardingPerValueAttr(each).shardings]
+
+    def result_splits(self, op: ir.Operation) -> list[Splits]:
+        """How each result of an op is split, as far as the op's own attributes say."""
+        attributes = op.attributes
+        for name in (SHARDING, "out_shardings"):
+            if name in attributes:
+                return self.splits_of_each(attributes[name])
+        if op.name.startswith("sdy.") and "sharding" in attributes:
+            return [self.splits(attributes["sharding"])]
+        return [{}] * len(op.results)
+
+
+def manual_axes(op: ir.Operation) -> set[str]:
+    """The names of the mesh axes that a `shard_map` splits by itself."""
+    return set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
 
 
 def _axis(reference: sdy.AxisRefAttr, sizes: Mapping[str, int]) -> MeshAxis:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import prod
 
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import sdy
 
 from systile_dialect.attributes import kind_of
-from systile_dialect.builder import METADATA, argument_attributes
-from systile_dialect.meshes import Meshes, Splits
+from systile_dialect.builder import METADATA, argument_attributes, attribute
+from systile_dialect.collecting import reachable
+from systile_dialect.meshes import SHARDING, Meshes, Splits, manual_axes
 from systile_dialect.traversal import (
     PASSING_ON,
     arrivals,
@@ -53,20 +53,14 @@ class FindShardedAxes(Pass):
             sharded.mark_signature(function, function, results=False)
             for op in walk(function):
                 if any(axes := [sharded.of(result) for result in op.results]):
-                    op.attributes[SHARDED] = ir.ArrayAttr.get(
-                        [ir.DenseI64ArrayAttr.get(some) for some in axes]
-                    )
-
-
-def _devices(meshes: Meshes) -> int:
-    return max((prod(sizes.values()) for sizes in meshes.named.values()), default=1)
+                    op.attributes[SHARDED] = ir.ArrayAttr.get(list(map(attribute, axes)))
 
 
 def has_placements(module: ir.Operation) -> bool:
     """Whether any tensor is split across devices, or is in host memory."""
     arguments = (each for function in functions(module) for each in argument_attributes(function))
     return (
-        _devices(Meshes(module)) > 1
+        Meshes(module).devices > 1
         or any(SHARDED in each or _in_host_memory(each) for each in arguments)
         or any(map(_moves_to_host, find_all(module, "stablehlo.custom_call")))
     )
@@ -99,7 +93,7 @@ class ShardedAxes:
 
     def __init__(self, module: ir.Operation) -> None:
         self.meshes = Meshes(module)
-        self.devices = _devices(self.meshes)
+        self.devices = self.meshes.devices
         self.symbols = ir.SymbolTable(module)
         self._edges: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._reached: set[Hashable] = set()
@@ -113,12 +107,7 @@ class ShardedAxes:
                 self._read_op(op)
                 if _RULE in op.attributes and op not in given:
                     del op.attributes[_RULE]
-
-        pending = list(self._reached)
-        while pending:
-            found = set(self._edges[pending.pop()]) - self._reached
-            self._reached |= found
-            pending += found
+        self._reached = set(reachable(self._reached, self._edges.__getitem__))
 
     def of(self, value: ir.Value) -> list[int]:
         return [axis for axis in range(len(_shape(value))) if (value, axis) in self._reached]
@@ -127,18 +116,16 @@ class ShardedAxes:
         """Writes the sharded axes of a function's arguments and results on it, or on a copy."""
         for name, values in _signature(function):
             if any(axes := [self.of(v) for v in values]) and (results or name == "arg_attrs"):
-                old = copy.attributes[name] if name in copy.attributes else [()] * len(values)
+                old = copy.attributes.get(name, [()] * len(values))
                 copy.attributes[name] = ir.ArrayAttr.get(list(map(_with_axes, old, axes)))
 
     def seed(self, value: ir.Value, axes: Iterable[int]) -> None:
         self._reached.update((value, axis) for axis in axes)
 
-    def seed_splits(self, value: ir.Value, splits: Splits) -> None:
-        self.seed(value, (axis for axis, by in splits.items() if any(a.size > 1 for a in by)))
-
-    def seed_shardings(self, values: Iterable[ir.Value], shardings: ir.Attribute) -> None:
-        for value, splits in zip(values, self.meshes.splits_of_each(shardings), strict=False):
-            self.seed_splits(value, splits)
+    def seed_splits(self, values: Iterable[ir.Value], each: Iterable[Splits]) -> None:
+        """Starts from the axes of these values that more than one device shares."""
+        for value, splits in zip(values, each, strict=False):
+            self.seed(value, (axis for axis, by in splits.items() if any(a.size > 1 for a in by)))
 
     def tie(self, one: Hashable, other: Hashable) -> None:
         self._edges[one].append(other)
@@ -154,18 +141,15 @@ class ShardedAxes:
         for name, values in _signature(function):
             if name in function.attributes:
                 for value, attributes in zip(values, function.attributes[name], strict=True):
-                    if "sdy.sharding" in attributes:
-                        self.seed_splits(value, self.meshes.splits(attributes["sdy.sharding"]))
+                    if SHARDING in attributes:
+                        self.seed_splits([value], [self.meshes.splits(attributes[SHARDING])])
                     if SHARDED in attributes:
                         self.seed(value, attributes[SHARDED])
                     if _in_host_memory(attributes):
                         self.seed(value, range(len(_shape(value))))
 
     def _read_op(self, op: ir.Operation) -> None:
-        if "sdy.sharding" in op.attributes:
-            self.seed_shardings(op.results, op.attributes["sdy.sharding"])
-        if op.name in ("sdy.sharding_constraint", "sdy.reshard"):
-            self.seed_splits(op.result, self.meshes.splits(op.attributes["sharding"]))
+        self.seed_splits(op.results, self.meshes.result_splits(op))
         if _moves_to_host(op):
             _split_anyhow(self, op)
         if tie := _TIES.get(kind_of(op)):
@@ -192,8 +176,8 @@ class ShardedAxes:
 
 
 def _with_axes(attributes: Iterable[ir.NamedAttribute], axes: Sequence[int]) -> ir.DictAttr:
-    marks = {SHARDED: ir.DenseI64ArrayAttr.get(axes)} if axes else {}
-    return ir.DictAttr.get({each.name: each.attr for each in attributes} | marks)
+    marks = {SHARDED: axes} if axes else {}
+    return attribute({each.name: each.attr for each in attributes} | marks)
 
 
 def _tie_equal_sizes(graph: ShardedAxes, op: ir.Operation) -> None:
@@ -222,17 +206,15 @@ def _tie_call(graph: ShardedAxes, op: ir.Operation) -> None:
 
 
 def _tie_shards(graph: ShardedAxes, op: ir.Operation) -> None:
-    """Seeds a `shard_map`'s operands and results, and ties them to a body that may be sharded.
+    """Seeds a `shard_map`'s operands, and ties them and its results to a body with shardings.
 
     Inside a `shard_map`, only the mesh axes that it leaves automatic can split anything.
     """
     sides = op.attributes["in_shardings"], op.attributes["out_shardings"]
-    graph.seed_shardings(op.operands, sides[0])
-    graph.seed_shardings(op.results, sides[1])
-    manual = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
+    graph.seed_splits(op.operands, graph.meshes.splits_of_each(sides[0]))
     shardings = (each for side in sides for each in sdy.TensorShardingPerValueAttr(side).shardings)
     axes = (axis for sharding in shardings for axis in graph.meshes.mesh_of(sharding).items())
-    if any(size > 1 and name not in manual for name, size in axes):
+    if any(size > 1 and name not in manual_axes(op) for name, size in axes):
         _tie_body(graph, op, op)
 
 

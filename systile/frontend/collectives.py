@@ -10,10 +10,10 @@ from jaxlib.mlir import ir
 
 from systile.bytecode import as_bytecode
 from systile_dialect.context import new_context
+from systile_dialect.meshes import PROPAGATION, SHARDING
 from systile_dialect.traversal import find_all, main_function
 from systile_passes.base import run_passes
 
-_PROPAGATE = "sdy-propagation-pipeline"
 _RESOLVE_CONFLICTS = "func.func(sdy-insert-explicit-reshards{enable-full-version=true})"
 
 
@@ -33,7 +33,7 @@ def unless_partitioned_worse(tiled: ir.Module, original: ir.Module) -> ir.Module
 
 def _propagated(module: ir.Module) -> ir.Module:
     copy = ir.Module.parse(as_bytecode(module.operation), new_context())
-    run_passes(copy.operation, [_PROPAGATE])
+    run_passes(copy.operation, [PROPAGATION])
     return copy
 
 
@@ -42,8 +42,8 @@ def _shardings(module: ir.Module) -> list[list[str]]:
     attributes = main_function(module.operation).attributes
     found = []
     for side in ("arg_attrs", "res_attrs"):
-        each = attributes[side] if side in attributes else ()
-        texts = (str(marks["sdy.sharding"]) if "sdy.sharding" in marks else "" for marks in each)
+        each = attributes.get(side, ())
+        texts = (str(marks[SHARDING]) if SHARDING in marks else "" for marks in each)
         found.append([f"{place}: {text}" for place, text in enumerate(texts) if '"' in text])
     return found
 

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from systile.reporting.costs.cost import Cost, cost_of, share, total
 from systile.reporting.costs.memory import Allocation, MemoryPlan
 from systile.reporting.costs.work import Work, work_of
-from systile.reporting.dataflow.fusion import Kernel, all_kernels, fuse
+from systile.reporting.dataflow.fusion import Kernel, fuse
 from systile.reporting.dataflow.graph import Graph, Tensor, Vertex
 from systile.reporting.dataflow.kinds import CONVOLUTIONS
 from systile.reporting.dataflow.sites import Site, sites_in
@@ -95,7 +95,7 @@ class Schedule:
         """The buffers that are laid out for a convolution. TPU logs show their order."""
         self._origins: dict[Tensor, Vertex] = {}
         makers = {tensor: node for node in graph.main.walk() for tensor in node.results}
-        for kernel in all_kernels(self.kernels):
+        for kernel in self.memory.kernels:
             for tensor in kernel.writes:
                 self._origins[tensor] = kernel.main if kernel.main.factors else makers[tensor]
             for tensor in () if kernel.bodies else kernel.reads:
@@ -152,7 +152,7 @@ class Estimate:
         return self._live(lambda buffer: buffer.layout.padded_bytes)
 
     def _live(self, size: Callable[[Buffer], int]) -> list[int]:
-        changes = [0] * (max(len(self.schedule.memory.kernels), 1) + 1)
+        changes = [0] * (len(self.schedule.memory.whole) + 1)
         for buffer in self.buffers:
             if buffer.steps:
                 changes[buffer.steps.start] += size(buffer)

@@ -51,7 +51,7 @@ def _on_program(estimate: Estimate) -> Iterator[str]:
     graph = schedule.graph
     if graph.sizes:
         yield f"Dynamic sizes: {', '.join(f'{k} = {n}' for k, n in sorted(graph.sizes.items()))}."
-    nodes = [kernel.main for kernel in dict.fromkeys(schedule.memory.kernels)]
+    nodes = [kernel.main for kernel in schedule.memory.kernels]
     kinds = Counter(node.kind for node in nodes)
     if graph.devices > 1 or kinds.keys() & COLLECTIVES:
         yield f"Figures are for one of {graph.devices} devices, and leave out communication."

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from systile.reporting.dataflow.fusion import Kernel
 from systile.reporting.dataflow.graph import Block, Tensor
 from systile.reporting.dataflow.kinds import IN_PLACE
+from systile_dialect.collecting import grouped
 
 
 class Allocation(NamedTuple):
@@ -31,7 +31,10 @@ class MemoryPlan:
 
     def __init__(self, main: Block, kernels: list[Kernel]) -> None:
         self._steps = list(_steps(kernels))
-        self.kernels = [step.kernel for step in self._steps]
+        self.whole = range(max(len(self._steps), 1))
+        """The steps of the schedule. A program with no kernel has one all the same."""
+        self.kernels = list(dict.fromkeys(step.kernel for step in self._steps))
+        """Every kernel in the order of its start, those within loops and branches too."""
         self._last_read = {t: i for i, step in enumerate(self._steps) for t in step.reads}
         self._last_read.update(dict.fromkeys(main.results, len(self._steps)))
         self._homes: dict[Tensor, Tensor] = {}
@@ -70,7 +73,6 @@ class MemoryPlan:
         return is_ours and self._last_read[tensor] == index
 
     def _allocate(self, main: Block) -> list[Allocation]:
-        whole = range(max(len(self._steps), 1))
         starts: dict[Tensor, int] = {}
         ends: dict[Tensor, int] = {}
         for index, step in enumerate(self._steps):
@@ -78,15 +80,13 @@ class MemoryPlan:
                 starts.setdefault(tensor, index)
                 ends[tensor] = index + 1
         lives = {tensor: range(start, ends[tensor]) for tensor, start in starts.items()}
-        lives |= {tensor: whole for tensor in lives if tensor.role == "constant"}
-        lives |= dict.fromkeys(main.arguments, whole)
+        lives |= {tensor: self.whole for tensor in lives if tensor.role == "constant"}
+        lives |= dict.fromkeys(main.arguments, self.whole)
         results = dict.fromkeys(map(self.home, main.results))
-        donors = defaultdict(list)
-        for tensor in main.arguments:
-            if tensor.donated and tensor not in results:
-                donors[tensor.dtype, tensor.shape].append(tensor)
+        spare = (tensor for tensor in main.arguments if tensor.donated and tensor not in results)
+        donors = grouped(spare, lambda tensor: (tensor.dtype, tensor.shape))
         for tensor in (each for each in results if each.role != "argument"):
-            start, stop = lives[tensor].start, whole.stop
+            start, stop = lives[tensor].start, self.whole.stop
             if matching := donors[tensor.dtype, tensor.shape]:
                 # It needs room of its own only while the argument is still read.
                 last_read = ends.get(matching.pop(0), 0)

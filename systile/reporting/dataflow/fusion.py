@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import log2, prod
 
@@ -43,13 +42,6 @@ class Kernel:
     first_readers: dict[Tensor, Vertex] = field(default_factory=dict)
     bodies: list[list[Kernel]] = field(default_factory=list)
     feeds_softmax: bool = False
-
-
-def all_kernels(kernels: list[Kernel]) -> Iterator[Kernel]:
-    for kernel in kernels:
-        yield kernel
-        for inner in kernel.bodies:
-            yield from all_kernels(inner)
 
 
 def fuse(block: Block, generated: frozenset[Tensor] = frozenset()) -> list[Kernel]:
@@ -126,7 +118,6 @@ class _Fusion:
             host.writes.append(value)
         if node.factors:
             host.main, host.start = node, position
-            host.feeds_softmax = self._feeds_softmax(value)
         self._add(node, host, 1)
         return True
 
@@ -134,7 +125,6 @@ class _Fusion:
         """Starts a new kernel for a node that no reader could take in."""
         writes = live if node.kind == "reduce" else list(node.results)
         kernel = Kernel(node, position, position, _domain(node), writes=writes)
-        kernel.feeds_softmax = bool(node.factors) and self._feeds_softmax(node.results[0])
         if node.blocks:
             generated = frozenset(self._generated.intersection(node.captures))
             kernel.bodies = [fuse(block, generated) for block in node.blocks]
@@ -146,6 +136,8 @@ class _Fusion:
     def _add(self, node: Vertex, kernel: Kernel, share: float) -> None:
         """Makes the node, or `share` of it, part of the kernel."""
         kernel.vector_ops += share * _vector_ops(node)
+        if node.factors:
+            kernel.feeds_softmax = self._feeds_softmax(node.results[0])
         takes_inlined = bool(node.factors) or node.kind in INLINED or node.kind in READERS
         for index, operand in enumerate(node.operands):
             read = share

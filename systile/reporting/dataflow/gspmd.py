@@ -19,11 +19,13 @@ from systile_dialect import builder
 from systile_dialect.attributes import kind_of
 from systile_dialect.errors import InputError
 from systile_dialect.locations import user_line
+from systile_dialect.meshes import SHARDING
 from systile_dialect.traversal import body, functions, walk
 from systile_passes.base import Pass
 
-OLD, NEW = "mhlo.sharding", "sdy.sharding"
+OLD = "mhlo.sharding"
 
+_CONSTRAINT = "sdy.sharding_constraint"
 _MOST_DEVICES = 1 << 24
 _LIST = r"(\d{1,9}(?:,\d{1,9})*)"
 _TILED = re.compile(rf"\{{devices=\[{_LIST}\](?:<=\[{_LIST}\](?:T\({_LIST}\))?)?")
@@ -62,19 +64,19 @@ class ImportGspmd(Pass):
         marks = builder.argument_attributes(function)
         for value, mark in zip(body(function).arguments, marks, strict=True):
             if OLD in mark and (sharding := self._sharding(mark.pop(OLD).value, value)):
-                mark[NEW] = ir.Attribute.parse(f"#sdy.sharding{sharding}")
+                mark[SHARDING] = ir.Attribute.parse(f"#sdy.sharding{sharding}")
         builder.set_argument_attributes(function, marks)
         for op in [op for op in walk(function) if OLD in op.attributes and len(op.results) == 1]:
             if not (sharding := self._sharding(op.attributes[OLD].value, op.result)):
                 continue
             if kind_of(op) != "@Sharding":
-                op.attributes[NEW] = ir.Attribute.parse(f"#sdy.sharding_per_value<[{sharding}]>")
+                each = f"#sdy.sharding_per_value<[{sharding}]>"
+                op.attributes[SHARDING] = ir.Attribute.parse(each)
                 continue
-            wanted = {"sharding": ir.Attribute.parse(f"#sdy.sharding{sharding}")}
+            wanted = ir.Attribute.parse(f"#sdy.sharding{sharding}")
             with ir.InsertionPoint(op), op.location:
-                types, operands = [op.result.type], list(op.operands)
-                new = ir.Operation.create("sdy.sharding_constraint", types, operands, wanted)
-            builder.replace(op, new.results)
+                new = builder.create(_CONSTRAINT, op.result.type, *op.operands, sharding=wanted)
+            builder.replace(op, [new])
 
     def _sharding(self, text: str, value: ir.Value) -> str | None:
         """Shardy's text for a GSPMD sharding of `value`.

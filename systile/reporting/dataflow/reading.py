@@ -13,7 +13,7 @@ from systile.frontend.capture import DONATED
 from systile.program import Program
 from systile.reporting.dataflow.graph import Block, Graph, Role, Tensor, Vertex
 from systile.reporting.dataflow.products import LOCAL_PRODUCTS, Sharded
-from systile.reporting.dataflow.sharding import SHARDING, local_shape, result_splits, with_shardings
+from systile.reporting.dataflow.sharding import local_shape, with_shardings
 from systile.reporting.dataflow.trips import TripEstimator
 from systile_dialect import extent as ex
 from systile_dialect.attributes import text
@@ -25,7 +25,7 @@ from systile_dialect.errors import UnsupportedError
 from systile_dialect.lattice_type import known_extents
 from systile_dialect.layout import Shape
 from systile_dialect.locations import user_line
-from systile_dialect.meshes import Meshes, Splits
+from systile_dialect.meshes import SHARDING, Meshes, Splits, manual_axes
 from systile_dialect.traversal import (
     CONTROL_FLOW,
     body,
@@ -88,8 +88,7 @@ class _Reader:
         return main
 
     def _mark_results(self, main: Block, end: ir.Operation) -> None:
-        listed = self._function.attributes
-        each = list(listed["res_attrs"]) if "res_attrs" in listed else [()] * len(main.results)
+        each = self._function.attributes.get("res_attrs", [()] * len(main.results))
         for index, (tensor, entries) in enumerate(zip(main.results, each, strict=True)):
             if tensor.donated:
                 continue
@@ -132,7 +131,7 @@ class _Reader:
 
     def _read_op(self, op: ir.Operation, block: Block) -> None:
         name, kind = op.name, op.name.partition(".")[2]
-        splits = result_splits(self._meshes, op)[: len(op.results)]
+        splits = self._meshes.result_splits(op)[: len(op.results)]
         results = [self._define(*pair) for pair in zip(op.results, splits, strict=True)]
         if kind == "constant" and not _is_uniform(op, results[0]):
             results[0].role = "constant"
@@ -199,13 +198,14 @@ class _Reader:
     def _read_manual(self, op: ir.Operation, block: Block) -> None:
         """Reads a `shard_map`, whose body already has each device's shapes along manual axes."""
         source = body(op)
-        manual = re.findall(r'"([^"]*)"', str(op.attributes["manual_axes"]))
-        incoming = self._meshes.splits_of_each(op.attributes["in_shardings"], without=manual)
+        incoming = self._meshes.splits_of_each(
+            op.attributes["in_shardings"], without=manual_axes(op)
+        )
         for outer, inner, splits in zip(op.operands, source.arguments, incoming, strict=True):
             shape = self._define(inner, splits).shape
             self._tensors[inner] = _resharded(self._tensors[outer], shape, op, block)
         self._read(source, block)
-        outgoing = result_splits(self._meshes, op)
+        outgoing = self._meshes.result_splits(op)
         for value, splits, tensor in zip(op.results, outgoing, block.results, strict=True):
             self._define(value, splits)
             self._tensors[value] = tensor

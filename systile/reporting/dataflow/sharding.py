@@ -11,21 +11,17 @@ from systile.program import Program
 from systile.reporting.dataflow import gspmd
 from systile_dialect.attributes import integer
 from systile_dialect.layout import Shape, ceil_div
-from systile_dialect.meshes import MeshAxis, Meshes, Splits
-
-SHARDING = "sdy.sharding"
-_PROPAGATION = "sdy-propagation-pipeline"
+from systile_dialect.meshes import PROPAGATION, MeshAxis, Meshes, Splits
 
 
 def with_shardings(program: Program) -> tuple[ir.Module, int]:
     """The module, with a sharding on every op that a mesh reaches, and its number of devices."""
     top = program.module.operation
     module, devices = program.module, integer(top, "mhlo.num_partitions", 1)
-    if meshes := Meshes(top).named:
-        devices = max(devices, *(prod(sizes.values()) for sizes in meshes.values()))
-        module = program.transformed([_PROPAGATION])
+    if (meshes := Meshes(top)).named:
+        module, devices = program.transformed([PROPAGATION]), max(devices, meshes.devices)
     elif (split := gspmd.partitions(top)) > 1:
-        module, devices = program.transformed([gspmd.ImportGspmd(split), _PROPAGATION]), split
+        module, devices = program.transformed([gspmd.ImportGspmd(split), PROPAGATION]), split
     return module, devices * integer(top, "mhlo.num_replicas", 1)
 
 
@@ -35,13 +31,3 @@ def divided(size: int, axes: Iterable[MeshAxis]) -> int:
 
 def local_shape(shape: Shape, splits: Splits) -> Shape:
     return tuple(divided(size, splits.get(axis, ())) for axis, size in enumerate(shape))
-
-
-def result_splits(meshes: Meshes, op: ir.Operation) -> list[Splits]:
-    attributes = op.attributes
-    for name in (SHARDING, "out_shardings"):
-        if name in attributes:
-            return meshes.splits_of_each(attributes[name])
-    if op.name.startswith("sdy.") and "sharding" in attributes:
-        return [meshes.splits(attributes["sharding"])]
-    return [{}] * len(op.results)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from math import sqrt
@@ -19,6 +18,7 @@ from systile.reporting.estimate import Buffer, Estimate, Launch, Row
 from systile.reporting.views import labels, pictures
 from systile.reporting.views.pictures import Box, LogScale
 from systile.text import printable
+from systile_dialect.collecting import grouped
 from systile_dialect.signature import describe
 
 if TYPE_CHECKING:
@@ -62,16 +62,13 @@ class Roofline(NamedTuple):
 
 def page(report: Report) -> str:
     estimate = report.estimate
-    children = defaultdict(list)
-    for row in estimate.scopes:
-        children[row.key[:-1]].append(row)
     return _template().render(
         report=report,
         estimate=estimate,
         cost=estimate.cost,
         files=list(_annotated_files(estimate)),
         unlisted=max(len(estimate.lines) - _MOST_LINES, 0),
-        scopes=children,
+        scopes=grouped(estimate.scopes, lambda row: row.key[:-1]),
         cells=list(_treemap(estimate)),
         tensors=sorted(_alike(estimate.buffers), key=lambda each: -each.cost.padding_bytes),
         roofline=_roofline(estimate),
@@ -102,29 +99,24 @@ def _template() -> jinja2.Template:
 
 
 def _annotated_files(estimate: Estimate) -> Iterator[tuple[str, list[Line]]]:
-    by_file: dict[str, dict[int, Row[Any]]] = defaultdict(dict)
-    for row in estimate.lines[:_MOST_LINES]:
-        by_file[row.key[0]][row.key[1]] = row
-    for file, rows in by_file.items():
-        source = labels.source_lines(file)
+    """Each file's name, and its costliest lines with a few of their neighbours."""
+    for file, listed in grouped(estimate.lines[:_MOST_LINES], lambda row: row.key[0]).items():
+        rows = {row.key[1]: row for row in listed}
+        source = dict(enumerate(labels.source_lines(file), 1))
         near = {line + offset for line in rows for offset in range(-_CONTEXT_LINES, 2)}
-        numbers = sorted({*rows, *(line for line in near if 0 < line <= len(source))})
-        texts = [source[line - 1] if 0 < line <= len(source) else "" for line in numbers]
-        lines = [
-            Line(n, _coloured(text), rows.get(n)) for n, text in zip(numbers, texts, strict=True)
-        ]
+        numbers = sorted(rows.keys() | (near & source.keys()))
+        lines = [Line(n, _coloured(source.get(n, "")), rows.get(n)) for n in numbers]
         yield PurePath(file).name, [line for line in lines if line.row or line.spans]
 
 
 def _coloured(code: str) -> list[tuple[str, str]]:
+    """A line of Python as pieces of text, each with its colour."""
+    highlighted = Syntax("", "python", theme="github-dark").highlight(code)
     spans = []
-    for text, style, _ in (
-        Syntax("", "python", theme="github-dark").highlight(code).render(_console())
-    ):
+    for text, style, _ in highlighted.render(_console()):
         if text := text.rstrip("\n"):
-            spans.append(
-                (text, style.color.get_truecolor().hex if style and style.color else "inherit")
-            )
+            colour = style.color.get_truecolor().hex if style and style.color else "inherit"
+            spans.append((text, colour))
     return spans
 
 
@@ -135,19 +127,14 @@ def _console() -> Console:
 
 def _alike(buffers: Iterable[Buffer]) -> list[Alike]:
     """The buffers grouped by layout, the group with the most bytes first."""
-    groups = defaultdict(list)
-    for buffer in buffers:
-        if buffer.layout.size:
-            groups[buffer.layout].append(buffer)
+    groups = grouped((each for each in buffers if each.layout.size), lambda each: each.layout)
     alike = (Alike(each[0], len(each), total(b.cost for b in each)) for each in groups.values())
     return sorted(alike, key=lambda each: -each.cost.padded_bytes)
 
 
 def _treemap(estimate: Estimate) -> Iterator[tuple[Box, str, Alike]]:
     """Buffers by role, and within a role by layout."""
-    by_role = defaultdict(list)
-    for buffer in estimate.buffers:
-        by_role[buffer.tensor.role].append(buffer)
+    by_role = grouped(estimate.buffers, lambda buffer: buffer.tensor.role)
     groups = {role: alike for role, buffers in by_role.items() if (alike := _alike(buffers))}
     roles = sorted(groups, key=lambda role: -_weight(groups[role]))
     areas = pictures.treemap([_weight(groups[role]) for role in roles], _TREEMAP)
@@ -164,14 +151,13 @@ def _weight(groups: Sequence[Alike]) -> int:
 def _roofline(estimate: Estimate) -> Roofline | None:
     target = estimate.target
     peak, bandwidth = target.peak_ops_per_second("bf16"), target.figures.hbm_bytes_per_second
-    same = defaultdict(list)
-    for launch in estimate.launches:
-        if launch.cost.flops and launch.cost.traffic_bytes and launch.cost.seconds:
-            same[launch.work].append(launch)
-    if bandwidth is None or not same:
+    timed = (launch for launch in estimate.launches if launch.cost.seconds)
+    drawn = (launch for launch in timed if launch.cost.flops and launch.cost.traffic_bytes)
+    by_work = grouped(drawn, lambda launch: launch.work)
+    if bandwidth is None or not by_work:
         return None
     points = []
-    for launches in same.values():
+    for launches in by_work.values():
         cost = total(launch.cost for launch in launches)
         radius = 3 + 18 * sqrt(cost.seconds / estimate.cost.seconds)
         intensity, rate = cost.flops / cost.traffic_bytes, cost.flops / cost.seconds
