@@ -19,13 +19,12 @@ from systile.bytecode import as_bytecode
 from systile.callbacks import Switchboard
 from systile.devices import require_one_device
 from systile.lowering_scopes import untouched
-from systile_dialect import builder
+from systile_dialect import builder, dtypes
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.signature import Signature
 from systile_dialect.traversal import main_function
 from systile_passes.pipeline import BACKENDS
 
-_WIDE = frozenset(map(np.dtype, ("float64", "int64", "uint64", "complex128")))
 _ENTRY_ONLY = ("tf.aliasing_output", "jax.buffer_donor")
 
 
@@ -52,20 +51,16 @@ class Embedded:
 class Executable:
     """A module of one device. It compiles on first use, or on `compile`."""
 
-    def __init__(self, module: ir.Module, **jit_options: Any) -> None:
+    def __init__(self, module: ir.Module) -> None:
         require_one_device(module.operation)
         self._embedded = embedded = Embedded(module)
         specs = (*embedded.signature.inputs, *embedded.signature.outputs)
-        self.is_wide = any(spec.dtype in _WIDE for spec in specs)
+        self.is_wide = any(spec.dtype in dtypes.WIDE for spec in specs)
 
         def main(*arrays: Any) -> Any:
             return embedded(*arrays)
 
-        self._jitted = jax.jit(main, **jit_options)
-
-    @property
-    def compiles(self) -> int:
-        return self._embedded.lowerings
+        self._jitted = jax.jit(main)
 
     def compile(self, *arguments: Any) -> None:
         with untouched(), self._widths():
@@ -110,6 +105,6 @@ mlir.register_lowering(_call, _lower, cacheable=False)
 
 def to_device(array: Any) -> Any:
     """A result as a JAX array. A 64-bit one stays in NumPy if x64 is off: JAX would narrow it."""
-    if array.dtype in _WIDE and not jax.config.jax_enable_x64:
+    if array.dtype in dtypes.WIDE and not jax.config.jax_enable_x64:
         return np.asarray(array)
     return array if isinstance(array, jax.Array) else jax.device_put(array)

@@ -37,6 +37,8 @@ _BY_MLIR = {row[1]: dtype for dtype, row in _TABLE.items()}
 _BY_XLA = {row[2]: dtype for dtype, row in _TABLE.items()}
 
 ALL = tuple(_TABLE)
+WIDE = frozenset(_BY_XLA[name] for name in ("f64", "s64", "u64", "c128"))
+"""The types that JAX narrows to 32 bits unless x64 is on."""
 
 
 def _row(dtype: DType) -> tuple[str, str, str, Kind, int]:
@@ -61,6 +63,26 @@ def kind(dtype: DType) -> Kind:
 def bits(dtype: DType) -> int:
     """The width of the value. NumPy stores anything narrower than a byte in a whole one."""
     return _row(dtype)[4]
+
+
+def is_integer(dtype: DType) -> bool:
+    return kind(dtype) in ("signed", "unsigned")
+
+
+@cache
+def is_inexact(dtype: DType) -> bool:
+    """Whether it is a float or a complex type. A type that StableHLO lacks is neither."""
+    return dtype in _TABLE and kind(dtype) in ("float", "complex")
+
+
+@cache
+def native(dtype: DType) -> DType:
+    """The narrowest type that holds every value of `dtype` and that NumPy computes in quickly."""
+    if kind(dtype) == "float" and bits(dtype) < 32:
+        return np.dtype(np.float32)
+    if is_integer(dtype) and bits(dtype) < 8:
+        return np.dtype(np.int8 if kind(dtype) == "signed" else np.uint8)
+    return dtype
 
 
 def is_known(element_type: object) -> bool:

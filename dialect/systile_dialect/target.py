@@ -78,9 +78,8 @@ class Target:
 
     def is_too_wide(self, dtype: DType) -> bool:
         """Whether the matrix unit can neither take this type nor round it to one of its own."""
-        is_integer = dtypes.kind(dtype) in ("signed", "unsigned")
         parts = 2 if dtypes.kind(dtype) == "complex" else 1
-        is_wide = dtypes.bits(dtype) // parts > (8 if is_integer else 32)
+        is_wide = dtypes.bits(dtype) // parts > (8 if dtypes.is_integer(dtype) else 32)
         return is_wide and not self.matrix_unit.is_native(dtype)
 
     def peak_ops_per_second(self, dtype: DTypeLike) -> float:

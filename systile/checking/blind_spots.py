@@ -8,13 +8,13 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking import rounding
-from systile.checking.elements import is_inexact, unequal_bits
+from systile.checking.elements import unequal_bits
 from systile.checking.pairing import Pairing, computing_ops
 from systile.checking.running import Runner, Visit
 from systile.checking.verdict import counted
 from systile_dialect import attributes
 from systile_dialect.definitions import ELEMENTWISE
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.locations import user_line
 from systile_dialect.products import PRODUCTS
 from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS

@@ -17,14 +17,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.checking.elements import finite_size, is_inexact, same_bits, unequal_bits
+from systile.checking.elements import finite_size, same_bits, unequal_bits
 from systile.checking.envelope import Effort, Envelope, Outlier
 from systile.checking.pairing import RUNS_OTHER_OPS, Pairing
 from systile.checking.rounding import holds_floats, short_name
 from systile.checking.running import Runnable, Runner, Visit, Watcher
 from systile.checking.shadow import Shadow, freedom_of_changes
 from systile.checking.stepping import Recording, are_alike
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.traversal import TERMINATORS, body, operations, terminator
 

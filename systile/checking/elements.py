@@ -7,8 +7,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from systile_dialect import dtypes
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact
 
 
 class Format(NamedTuple):
@@ -33,11 +32,6 @@ def flushed_below(dtype: DType) -> float:
     Hardware flushes in f32 and f64, so the subnormals of f16 and fp8 survive.
     """
     return min(format_of(dtype).tiny, format_of(np.dtype(np.float32)).tiny)
-
-
-@cache
-def is_inexact(dtype: DType) -> bool:
-    return dtype in dtypes.ALL and dtypes.kind(dtype) in ("float", "complex")
 
 
 def widened(array: Array) -> Array:

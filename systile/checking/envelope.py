@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from systile.checking.elements import distance, first_index, flushed_below, is_inexact, widened
+from systile.checking.elements import distance, first_index, flushed_below, widened
 from systile.checking.running import Runner
 from systile.checking.shadow import Shadow, freedom_of_all
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.target import Target
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.checking.elements import finite_size, format_of, is_inexact
+from systile.checking.elements import finite_size, format_of
 from systile.checking.running import Runner, Visit
 from systile.checking.uses import SUMS, is_per_feature, meetings, spread_of, unmoved
 from systile.loading.inputs import fill_plainly, mere_shapes
 from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile_dialect.constants import is_constant
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.products import PRODUCTS
 from systile_dialect.traversal import body

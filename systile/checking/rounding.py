@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.checking.elements import finite_size, flushed_below, format_of, is_inexact, widened
+from systile.checking.elements import finite_size, flushed_below, format_of, widened
 from systile.checking.running import Visit
 from systile.simulator.on_target import precision_of
 from systile_dialect import attributes
 from systile_dialect.definitions.table import DEFINITIONS, Definition, Kind, Rounding
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import PRODUCTS, Product, product_of
 from systile_dialect.target import Target

@@ -9,11 +9,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.checking.elements import is_inexact
 from systile.interpreter import POISONS, Interpreter, Poison
 from systile.program import Program
 from systile.simulator.array import SystolicArray
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import lattice_of
 from systile_dialect.ops import BindOp
 from systile_dialect.traversal import functions, walk

@@ -12,11 +12,11 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking import rounding
-from systile.checking.elements import finite_size, flushed_below, format_of, is_inexact
+from systile.checking.elements import finite_size, flushed_below, format_of
 from systile.checking.pairing import RUNS_OTHER_OPS
 from systile.checking.rounding import Evaluation, Method, short_name
 from systile.checking.running import Runnable, Visit
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import PRODUCTS
 from systile_dialect.target import Target

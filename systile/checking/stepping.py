@@ -20,14 +20,12 @@ from systile.checking.elements import (
     finite_size,
     first_index,
     format_of,
-    is_inexact,
     unequal_bits,
 )
 from systile.checking.running import Runner, Visit
 from systile.checking.verdict import Divergence
-from systile.interpreter.casts import native
 from systile_dialect import attributes
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, is_inexact, native
 from systile_dialect.lattice_type import known_extents
 from systile_dialect.locations import user_line
 from systile_dialect.ops import ORIGIN

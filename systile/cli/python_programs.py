@@ -22,8 +22,6 @@ from systile_dialect import dtypes
 from systile_dialect.errors import InputError
 from systile_dialect.signature import TensorSpec
 
-_WIDE = ("f64", "s64", "u64", "c128")
-
 
 def from_python(
     path: Path, name: str | None, given: Sequence[Named], to_run: bool
@@ -47,7 +45,7 @@ def from_python(
         with user_code(path):
             function, values = _bound(source, given, f"{path}:{name}")
         scope = jax.export.SymbolicScope()
-        wide = any(isinstance(x, TensorSpec) and dtypes.xla_name(x.dtype) in _WIDE for x in values)
+        wide = any(isinstance(x, TensorSpec) and x.dtype in dtypes.WIDE for x in values)
         with user_code(path), jax.enable_x64(True) if wide else nullcontext():
             return captured(function, [_traceable(x, scope) for x in values])
 

@@ -72,9 +72,7 @@ def save_results(path: str, results: Sequence[Array]) -> None:
 
 def _plain(array: Array) -> Array:
     """The same values, in a type that NumPy itself can print."""
-    if array.dtype.isbuiltin == 1:
-        return array
-    return array.astype(np.float32 if dtypes.kind(array.dtype) == "float" else np.int8)
+    return array if array.dtype.isbuiltin == 1 else array.astype(dtypes.native(array.dtype))
 
 
 def _summary(result: Array) -> dict[str, Any]:

@@ -1,24 +1,9 @@
 """Conversions between element types, with XLA's answers where the specification gives none."""
 
-from functools import cache
-
 import numpy as np
 
 from systile_dialect import dtypes
-from systile_dialect.dtypes import Array, DType
-
-INTEGERS = ("signed", "unsigned")
-
-
-@cache
-def native(dtype: DType) -> DType:
-    """The narrowest type that holds every value of `dtype` and that NumPy computes in quickly."""
-    kind, bits = dtypes.kind(dtype), dtypes.bits(dtype)
-    if kind == "float" and bits < 32:
-        return np.dtype(np.float32)
-    if kind in INTEGERS and bits < 8:
-        return np.dtype(np.int8 if kind == "signed" else np.uint8)
-    return dtype
+from systile_dialect.dtypes import Array, DType, native
 
 
 def to_native(x: Array) -> Array:
@@ -38,7 +23,7 @@ def cast(x: Array, dtype: DType) -> Array:
     source, target = dtypes.kind(x.dtype), dtypes.kind(dtype)
     if source == "complex" and target != "complex":
         return cast(x.real, dtype)
-    if source == "float" and target in INTEGERS:
+    if source == "float" and dtypes.is_integer(dtype):
         return _saturate(to_native(x), dtype)
     return to_native(x).astype(dtype, copy=False)
 

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.interpreter.casts import native
 from systile.interpreter.node import Node
-from systile_dialect import dtypes
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array, DType, is_inexact, native
 from systile_dialect.traversal import body, operations
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -37,7 +35,7 @@ class UfuncCombiner(NamedTuple):
         Those are rounded once, so they depend neither on the layout in memory nor on the neutral
         padding after the data.
         """
-        if self.is_extremum or dtypes.kind(self.dtype) not in ("float", "complex"):
+        if self.is_extremum or not is_inexact(self.dtype):
             return native(self.dtype)
         return np.result_type(native(self.dtype), np.float64)
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from systile.interpreter.casts import native
 from systile.interpreter.node import Consuming, Kernel, Node, evaluator, owns
 from systile_dialect import dtypes
 from systile_dialect.attributes import qualified
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, native
 
 _REUSED_FROM = 1 << 14
 """Below this many elements, a new array costs less than looking for one to overwrite."""

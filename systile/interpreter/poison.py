@@ -28,8 +28,8 @@ def nan(dtype: DType) -> Any:
     """NaN; in a type that has none, the element whose bits are all set."""
     if dtype.kind == "c":
         return complex(np.nan, np.nan)
-    if dtypes.kind(dtype) == "float" and np.isnan(value := dtype.type(np.nan)):
-        return value
+    if dtypes.has_nan(dtype):
+        return dtype.type(np.nan)
     return np.array(2 ** dtypes.bits(dtype) - 1, f"u{dtype.itemsize}").view(dtype)[()]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.interpreter.casts import INTEGERS
 from systile.interpreter.limits import LimitError
 from systile.interpreter.node import Node
 from systile.interpreter.plan import Closure
@@ -78,4 +77,4 @@ class TripCounter:
 
 
 def _is_whole_number(value: Any) -> bool:
-    return value is not None and not value.ndim and dtypes.kind(value.dtype) in INTEGERS
+    return value is not None and not value.ndim and dtypes.is_integer(value.dtype)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from systile_dialect import dtypes
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 from systile_dialect.layout import Layout
+from systile_dialect.signature import describe
 from systile_dialect.target import Role, Target
 from systile_dialect.targets import DEFAULT_TARGET, get_target
 
@@ -44,7 +44,7 @@ class Geometry:
         target = get_target(target)
         if layout is None:
             return cls(target.layout(dense.dtype, dense.shape, role), target, role)
-        array = f"{dtypes.xla_name(dense.dtype)}[{','.join(map(str, dense.shape))}]"
+        array = describe(dense.dtype, dense.shape)
         if isinstance(layout, str) and layout.lstrip().startswith("{"):
             layout = array + layout
         geometry = cls.of(layout, target)

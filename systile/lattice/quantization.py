@@ -114,7 +114,7 @@ def quantize(lattice: Lattice, dtype: DType, symmetric: bool, axis: int | None) 
 def _check(lattice: Lattice, dtype: DType, symmetric: bool, axis: int | None) -> None:
     if dtypes.kind(lattice.dtype) == "complex":
         raise InputError(f"only real values can be quantised, but the lattice is {lattice.layout}")
-    if dtypes.kind(dtype) not in ("signed", "unsigned") or dtypes.bits(dtype) > 16:
+    if not dtypes.is_integer(dtype) or dtypes.bits(dtype) > 16:
         raise InputError(f"codes must be integers of at most 16 bits, but were asked as {dtype}")
     if symmetric and dtypes.kind(dtype) == "unsigned":
         raise InputError(f"symmetric codes need a sign: for {dtype}, pass symmetric=False")

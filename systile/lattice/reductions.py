@@ -7,20 +7,8 @@ from typing import Any
 import numpy as np
 
 from systile_dialect import dtypes
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
-
-
-def _summed_in(dtype: DType) -> DType:
-    """The type in which to reduce `dtype`: narrow floats and parts of a byte are widened.
-
-    NumPy would add bf16 in bf16, where 256 + 1 is 256, and let int4 wrap at 8.
-    """
-    if dtypes.kind(dtype) == "float" and dtypes.bits(dtype) < 32:
-        return np.dtype(np.float32)
-    if dtypes.kind(dtype) != "bool" and dtypes.bits(dtype) < 8:
-        return np.dtype(np.int8 if dtypes.kind(dtype) == "signed" else np.uint8)
-    return dtype
 
 
 def _reduction(
@@ -28,16 +16,17 @@ def _reduction(
 ) -> Callable[..., Any]:
     """A method that applies a NumPy reduction to the real elements.
 
-    A result keeps the element type if it `picks` an element, or `sums` floats.
+    A result keeps the element type if it `picks` an element, or `sums` floats. Narrow types are
+    widened meanwhile: NumPy would add bf16 in bf16, where 256 + 1 is 256, and let int4 wrap at 8.
     """
 
     def method(self: "Reductions", axis: Any = None, **options: Any) -> Any:
         if options.pop("out", None) is not None:
             raise InputError(f"a lattice's {function.__name__} does not take out=")
         dense, wanted = self.to_dense(), options.pop("dtype", None)
-        working = _summed_in(dense.dtype)
+        working = dtypes.native(dense.dtype)
         if wanted is not None:
-            options["dtype"] = _summed_in(np.dtype(wanted))
+            options["dtype"] = dtypes.native(np.dtype(wanted))
         elif picks or (sums and dtypes.kind(dense.dtype) == "float"):
             wanted = dense.dtype
         try:

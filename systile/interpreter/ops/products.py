@@ -16,7 +16,7 @@ def multiplier(node: Node) -> Kernel:
     """[b, m, k] x [b, k, n] in the result's type."""
     matmul, result = node.decoder.matmul_for(node.op), node.dtype
     summed = accumulator(node.operands[0].dtype, node.operands[1].dtype)
-    inexact = dtypes.kind(result) in ("float", "complex")
+    inexact = dtypes.is_inexact(result)
     widen_first = result.itemsize > summed.itemsize or (inexact and summed.kind in "iu")
 
     def run(lhs: Array, rhs: Array) -> Array:
