@@ -22,8 +22,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from systile_dialect import addressing, dtypes
-from systile_dialect.dtypes import DType
+from systile_dialect import dtypes
+from systile_dialect.addressing import coordinates_of, unravel, within
+from systile_dialect.dtypes import Array, DType
 from systile_dialect.errors import InputError
 from systile_dialect.layout_notation import COMBINE, NUMBER_FIELDS, parse_fields
 
@@ -285,19 +286,44 @@ class Layout:
         Many indices are a tuple with an array for each axis, as `np.nonzero` gives them, or one
         array with an index in each row, as `np.argwhere` does.
         """
-        return addressing.offset_of(self, index)
+        coordinates = coordinates_of(index, self.shape, self)
+        flat = np.zeros((), np.int64)
+        for axis in self.major_to_minor:
+            flat = flat * self.shape[axis] + coordinates[axis]
+        physical = unravel(flat, self.physical_shape)
+        offset = np.zeros_like(flat)
+        for axis, step, size in self.digits:
+            offset = offset * size + physical[axis] // step % (size or 1)
+        return offset if offset.ndim else int(offset)
 
     def index(self, offset: ArrayLike) -> Any:
         """The logical index at an offset, or None if padding lies there.
 
         An array of offsets gives a tuple with an array for each axis, which holds -1 for padding.
         """
-        return addressing.index_at(self, offset)
+        flat, real = self._locate(offset)
+        found = unravel(flat, [self.shape[axis] for axis in self.major_to_minor])
+        index = [found[self.major_to_minor.index(axis)] for axis in range(self.rank)]
+        if real.ndim:
+            return tuple(np.where(real, coordinate, -1) for coordinate in index)
+        return tuple(map(int, index)) if real else None
 
     def is_padding(self, offset: ArrayLike) -> Any:
         """Whether padding lies at an offset: a bool, or an array of them."""
-        _, real = addressing.locate(self, offset)
+        _, real = self._locate(offset)
         return ~real if real.ndim else not real
+
+    def _locate(self, offset: ArrayLike) -> tuple[Array, Array]:
+        """Each offset's place in the unpadded physical array, and whether it has one."""
+        offsets = within(offset, self.padded_size, "offset", f"the buffer of {self}")
+        sizes = [digit.size for digit in self.digits]
+        physical = [np.zeros_like(offsets)] * len(self.physical_shape)
+        for (axis, step, _), place in zip(self.digits, unravel(offsets, sizes), strict=True):
+            physical[axis] = physical[axis] + place * step
+        flat, real = np.zeros_like(offsets), offsets < math.prod(sizes)
+        for coordinate, size in zip(physical, self.physical_shape, strict=True):
+            flat, real = flat * size + coordinate, real & (coordinate < size)
+        return flat, real
 
 
 def _commas(values: Iterable[int]) -> str:
