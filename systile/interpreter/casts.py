@@ -28,6 +28,14 @@ def cast(x: Array, dtype: DType) -> Array:
     return to_native(x).astype(dtype, copy=False)
 
 
+def cast_once(x: Array, dtype: DType) -> Array:
+    """Like `cast`, but a broadcast stays a view, so its repeats take no memory."""
+    if 0 not in x.strides or not x.size:
+        return cast(x, dtype)
+    distinct = x[tuple(slice(None) if stride else slice(1) for stride in x.strides)]
+    return np.broadcast_to(cast(distinct, dtype), x.shape)
+
+
 def _saturate(x: Array, dtype: DType) -> Array:
     low, high = map(int, dtypes.limits(dtype))
     # `high` itself may not be a float, but `low` and `high + 1` always are.
@@ -37,6 +45,13 @@ def _saturate(x: Array, dtype: DType) -> Array:
         return x.astype(whole).astype(dtype, copy=False)
     ends = np.where(x > 0, whole.type(high), np.where(x < 0, whole.type(low), whole.type(0)))
     return np.where(inside, x.astype(whole), ends).astype(dtype, copy=False)
+
+
+def make_complex(real: Array, imag: Array) -> Array:
+    """Unlike `real + 1j * imag`, this keeps infinities and signed zeros."""
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result
 
 
 def to_index(x: Array) -> Array:

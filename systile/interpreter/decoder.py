@@ -142,11 +142,9 @@ class Decoder:
         except UnsupportedError as error:
             plan.refusal = plan.refusal or error
             return node, partial(_refuse, error), []
-        return (
-            (node, *self._with_regions(node, kernel, plan))
-            if len(op.regions)
-            else (node, kernel, [])
-        )
+        if not len(op.regions):
+            return node, kernel, []
+        return node, *self._with_regions(node, kernel, plan)
 
     def _kernel(self, node: Node, plan: Routine) -> Kernel:
         kind, types = kind_of(node.op), (*node.operands, *node.results)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from systile.interpreter.casts import cast_once
 from systile.interpreter.node import Consuming, Kernel, Node, evaluator, owns
 from systile_dialect import dtypes
 from systile_dialect.attributes import qualified
@@ -42,23 +43,11 @@ def on_native_types(node: Node, function: Kernel) -> Kernel:
     """The kernel that applies `function` in a type of NumPy's own, and in place where that pays."""
     operand, result = node.operands[0].dtype, node.dtype
     if (wide := native(operand)) != operand:
-        return lambda *xs: function(*(_widen(x, wide) for x in xs)).astype(result, copy=False)
+        return lambda *xs: function(*(cast_once(x, wide) for x in xs)).astype(result, copy=False)
     large = np.prod(node.shape) >= _REUSED_FROM or not node.results[0].static
     if isinstance(function, np.ufunc) and operand == result and large:
         return Consuming(lambda operands: _in_place(function, operands))
     return function
-
-
-def _widen(x: Array, dtype: dtypes.DType) -> Array:
-    """`x` in a wider type. A broadcast stays a view, so its repeats take no memory."""
-    if 0 not in x.strides or not x.size:
-        return x.astype(dtype)
-    return np.broadcast_to(distinct(x).astype(dtype), x.shape)
-
-
-def distinct(x: Array) -> Array:
-    """`x` without the repeats of a broadcast."""
-    return x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)]
 
 
 def _in_place(function: np.ufunc, operands: list[Array]) -> Any:

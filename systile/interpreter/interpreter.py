@@ -49,14 +49,15 @@ class Interpreter:
         evaluators: Mapping[str, Evaluator] | None = None,
         limits: Limits | None = None,
     ) -> None:
-        self.module = module
-        decoder = Decoder(
-            module.operation,
-            {**EVALUATORS, **(evaluators or {})},
-            working_dtype,
-            partial(_hooked, matmul) if matmul else partial(_on_array, array or SystolicArray()),
-            limits or Limits(),
-        )
+        self.module, systolic = module, array or SystolicArray()
+
+        def matmul_for(op: ir.Operation) -> Kernel:
+            if matmul:
+                return partial(matmul, op)
+            return partial(systolic.matmul, precision=stated_precision(op))
+
+        known = {**EVALUATORS, **(evaluators or {})}
+        decoder = Decoder(module.operation, known, working_dtype, matmul_for, limits or Limits())
         main = next((f for f in functions(module.operation) if function_name(f) == "main"), None)
         if main is None:
             raise InputError("the module has no function called main")
@@ -90,14 +91,6 @@ class Interpreter:
         finally:
             RUN.reset(token)
         return [_take(results, i, lattice, sizes) for i, lattice in enumerate(self._outputs)]
-
-
-def _hooked(matmul: Matmul, op: ir.Operation) -> Kernel:
-    return partial(matmul, op)
-
-
-def _on_array(array: SystolicArray, op: ir.Operation) -> Kernel:
-    return partial(array.matmul, precision=stated_precision(op))
 
 
 def _take(results: list[Any], index: int, lattice: Any, sizes: Mapping[str, int]) -> Array:

@@ -144,8 +144,10 @@ class Node:
                 LimitError,
             )
 
-    def result_shape(self, sizes: Array) -> tuple[int, ...]:
-        """The first result's shape, given at run time."""
+    def result_shape(self, sizes: Array | None) -> tuple[int, ...]:
+        """The first result's shape: as `sizes` give it at run time, or else as its type does."""
+        if sizes is None:
+            return self.shape
         shape = tuple(sizes.tolist())
         if any(n < 0 or 0 <= stated != n for n, stated in zip(shape, self.shape, strict=True)):
             raise self.error(f"cannot give the shape {list(shape)} to {self.op.results[0].type}")

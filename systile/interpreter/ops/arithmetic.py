@@ -1,10 +1,11 @@
 """Elementwise arithmetic, comparison and selection."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from systile.interpreter.casts import to_native, total_order, unsigned
+from systile.interpreter.casts import make_complex, to_native, total_order, unsigned
 from systile.interpreter.elementwise import elementwise, in_double, same_shapes
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile_dialect import attributes
@@ -37,43 +38,29 @@ def _is_uniform(x: Array) -> bool:
     return bool(x.size) and not any(x.strides)
 
 
-def _extremum(pick: np.ufunc, merge_signs: np.ufunc, zero: float) -> Kernel:
-    """IEEE's maximum or minimum: NaN wins, and -0 is less than 0, which NumPy leaves open."""
-
-    def run(a: Array, b: Array) -> Any:
-        result = np.asarray(pick(a, b))
-        for bound in (b, a):
-            if _is_uniform(bound) and (value := bound.flat[0]) != 0:
-                return result
-            if (
-                _is_uniform(bound)
-                and np.signbit(value) == np.signbit(zero)
-                and not np.signbit(zero)
-            ):
-                return np.add(result, zero, out=result)  # The rectifier: only -0 changes.
-        if (tied := (a == b) & (result == 0)).any():
-            np.copyto(unsigned(result), merge_signs(unsigned(a), unsigned(b)), where=tied)
-        return result
-
-    return run
-
-
 def _complex_less(a: Array, b: Array) -> Any:
     return (a.real < b.real) | ((a.real == b.real) & (a.imag < b.imag))
 
 
-_float_maximum = _extremum(np.maximum, np.bitwise_and, 0.0)
-_float_minimum = _extremum(np.minimum, np.bitwise_or, -0.0)
-_MAXIMUM = {"f": _float_maximum, "c": lambda a, b: np.where(_complex_less(a, b), b, a)}
-_MINIMUM = {"f": _float_minimum, "c": lambda a, b: np.where(_complex_less(b, a), b, a)}
+def _extremum(is_maximum: bool, a: Array, b: Array) -> Any:
+    """IEEE's maximum or minimum: NaN wins, and -0 is less than 0, which NumPy leaves open."""
+    if a.dtype.kind == "c":
+        return np.where(_complex_less(a, b) if is_maximum else _complex_less(b, a), b, a)
+    result = np.asarray(np.maximum(a, b) if is_maximum else np.minimum(a, b))
+    if a.dtype.kind != "f":
+        return result
+    for bound in filter(_is_uniform, (b, a)):
+        if bound.flat[0] != 0:
+            return result
+        if is_maximum and not np.signbit(bound.flat[0]):
+            return np.add(result, 0.0, out=result)  # The rectifier: only -0 changes.
+    if (tied := (a == b) & (result == 0)).any():
+        merge_signs = np.bitwise_and if is_maximum else np.bitwise_or
+        np.copyto(unsigned(result), merge_signs(unsigned(a), unsigned(b)), where=tied)
+    return result
 
 
-def maximum(a: Array, b: Array) -> Any:
-    return _MAXIMUM.get(a.dtype.kind, np.maximum)(a, b)
-
-
-def minimum(a: Array, b: Array) -> Any:
-    return _MINIMUM.get(a.dtype.kind, np.minimum)(a, b)
+_maximum, _minimum = partial(_extremum, True), partial(_extremum, False)
 
 
 def _round_away(x: Array) -> Any:
@@ -84,13 +71,6 @@ def _round_away(x: Array) -> Any:
 def _complex_sign(x: Array) -> Any:
     size = np.abs(x)
     return np.where(size == 0, x, make_complex(x.real / size, x.imag / size))
-
-
-def make_complex(real: Array, imag: Array) -> Array:
-    """Unlike `real + 1j * imag`, this keeps infinities and signed zeros."""
-    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
-    result.real, result.imag = real, imag
-    return result
 
 
 elementwise("add", np.add)
@@ -107,9 +87,9 @@ elementwise(
     real=lambda x: np.where(x == 0, x, np.sign(x)),
     complex=in_double(_complex_sign),
 )
-elementwise("maximum", maximum, integer=np.maximum)
-elementwise("minimum", minimum, integer=np.minimum)
-elementwise("clamp", lambda low, x, high: minimum(maximum(x, low), high))
+elementwise("maximum", _maximum, integer=np.maximum)
+elementwise("minimum", _minimum, integer=np.minimum)
+elementwise("clamp", lambda low, x, high: _minimum(_maximum(x, low), high))
 elementwise("floor", np.floor)
 elementwise("ceil", np.ceil)
 elementwise("round_nearest_even", np.rint)

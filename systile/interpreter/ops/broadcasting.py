@@ -5,19 +5,16 @@ import numpy as np
 from systile.interpreter.node import EVALUATORS, Kernel, Node, evaluator
 from systile.interpreter.ops.shapes import broadcast_in_dim
 from systile_dialect import attributes
-from systile_dialect.attributes import qualified
+from systile_dialect.attributes import named
 from systile_dialect.constants import read_scalar
 from systile_dialect.dtypes import Array
 
-_PLAIN = {
-    "chlo.broadcast_" + name.rpartition(".")[2]: qualified(name)
-    for name in (
-        *("add", "subtract", "multiply", "divide", "remainder", "power", "atan2", "complex"),
-        *("maximum", "minimum", "compare", "select", "and", "or", "xor"),
-        *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
-        *("chlo.next_after", "chlo.polygamma", "chlo.zeta"),
-    )
-}
+_BROADCASTABLE = named(
+    """add subtract multiply divide remainder power atan2 complex maximum minimum compare select
+    and or xor shift_left shift_right_arithmetic shift_right_logical
+    chlo.next_after chlo.polygamma chlo.zeta"""
+)
+_PLAIN = {"chlo.broadcast_" + name.partition(".")[2]: name for name in _BROADCASTABLE}
 
 
 @evaluator(*_PLAIN)

@@ -7,7 +7,6 @@ import numpy as np
 from systile.devices import spans_devices
 from systile.interpreter.casts import cast
 from systile.interpreter.node import Body, Kernel, Node, evaluator
-from systile.interpreter.ops.shapes import identity
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.traversal import body
 
@@ -33,7 +32,7 @@ def _collective(node: Node) -> Kernel:
 @evaluator("collective_permute")
 def _collective_permute(node: Node) -> Kernel:
     _require_one_device(node)
-    return identity if len(node.op.attributes["source_target_pairs"]) else np.zeros_like
+    return np.asarray if len(node.op.attributes["source_target_pairs"]) else np.zeros_like
 
 
 @evaluator("replica_id", "partition_id", lanewise=True)

@@ -7,7 +7,6 @@ import numpy as np
 from systile.interpreter.casts import cast
 from systile.interpreter.combiners import simple_combiner
 from systile.interpreter.node import Body, Consuming, Kernel, Node, evaluator
-from systile.interpreter.ops.shapes import identity
 from systile.interpreter.plan import Closure
 from systile.interpreter.trips import TripCounter
 from systile_dialect import attributes
@@ -68,7 +67,7 @@ def _while(node: Node) -> Kernel:
 
 @evaluator("optimization_barrier", lanewise=True)
 def _optimization_barrier(node: Node) -> Kernel:
-    return identity
+    return lambda *values: list(values)
 
 
 @evaluator("tuple")

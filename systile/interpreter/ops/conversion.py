@@ -5,8 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from systile.interpreter.casts import cast, to_native, unsigned
-from systile.interpreter.elementwise import distinct
+from systile.interpreter.casts import cast, cast_once, to_native, unsigned
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile_dialect import attributes, dtypes
 from systile_dialect.dtypes import Array, DType
@@ -15,13 +14,7 @@ from systile_dialect.dtypes import Array, DType
 @evaluator("convert", lanewise=True)
 def _convert(node: Node) -> Kernel:
     dtype = node.dtype
-
-    def run(x: Array) -> Array:
-        if 0 in x.strides and x.size:
-            return np.broadcast_to(cast(distinct(x), dtype), x.shape)
-        return cast(x, dtype)
-
-    return run
+    return lambda x: cast_once(x, dtype)
 
 
 def bitcast(x: Array, dtype: DType) -> Array:

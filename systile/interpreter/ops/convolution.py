@@ -28,15 +28,6 @@ def _bands(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
             yield *(slice(i, i + 1) for i in outer), slice(start, start + step)
 
 
-def _stated_windows(node: Node, rank: int) -> list[Window]:
-    if node.op.name == "stablehlo.convolution":
-        return attributes.windows(node.op, [1] * rank)
-    # The attributes of a dynamic_conv may list more axes than it has.
-    names = "window_strides", "lhs_dilation", "rhs_dilation"
-    columns = (attributes.integers(node.op, name, [1] * rank)[:rank] for name in names)
-    return [Window(1, stride, 0, 0, base, own) for stride, base, own in zip(*columns, strict=True)]
-
-
 @evaluator("convolution", "dynamic_conv")
 def _convolution(node: Node) -> Kernel:
     op, multiply = node.op, multiplier(node)
@@ -50,7 +41,7 @@ def _convolution(node: Node) -> Kernel:
     feature_groups = attributes.integer(op, "feature_group_count", 1)
     groups = batch_groups * feature_groups
     reversed_axes = tuple(np.flatnonzero(attributes.integers(op, "window_reversal")).tolist())
-    stated = _stated_windows(node, rank)
+    stated = attributes.windows(op, [1] * rank)
 
     @lru_cache(maxsize=1)
     def geometry(image: Any, kernel: Any, edges: Any) -> tuple[list[Window], tuple[int, ...]]:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from systile.interpreter.casts import to_native
+from systile.interpreter.casts import make_complex, to_native
 from systile.interpreter.elementwise import elementwise, in_double
 from systile.interpreter.node import Kernel, Node, evaluator
-from systile.interpreter.ops.arithmetic import make_complex
 from systile_dialect.attributes import kind_of
 from systile_dialect.dtypes import Array
 

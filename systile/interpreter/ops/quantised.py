@@ -3,19 +3,14 @@
 from typing import Any
 
 from systile.interpreter.node import Evaluator, Kernel, Node, ValueType, evaluator
-from systile_dialect.attributes import qualified
+from systile_dialect.attributes import named
 from systile_dialect.dtypes import Array
 
-_ON_STORAGE = frozenset(
-    map(
-        qualified,
-        """
-        constant bitcast_convert broadcast_in_dim dynamic_broadcast_in_dim reshape dynamic_reshape
-        transpose reverse slice dynamic_slice real_dynamic_slice gather dynamic_gather
-        get_dimension_size optimization_barrier tuple get_tuple_element composite custom_call
-        func.call
-        """.split(),  # noqa: SIM905
-    )
+_ON_STORAGE = named(
+    """constant bitcast_convert broadcast_in_dim dynamic_broadcast_in_dim reshape dynamic_reshape
+    transpose reverse slice dynamic_slice real_dynamic_slice gather dynamic_gather
+    get_dimension_size optimization_barrier tuple get_tuple_element composite custom_call
+    func.call"""
 )
 """The ops that only move the stored integers."""
 

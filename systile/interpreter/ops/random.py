@@ -14,6 +14,7 @@ from systile.interpreter.node import Kernel, Node, evaluator
 from systile.interpreter.state import RUN
 from systile_dialect import attributes, dtypes
 from systile_dialect.dtypes import Array
+from systile_dialect.layout import ceil_div
 
 _Shape = tuple[int, ...]
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -41,7 +42,7 @@ def _threefry(state: Array, shape: _Shape, wide: bool) -> tuple[Array, Array]:
     """For 32 bits, the two words of a counter are neighbours along one axis."""
     sizes = list(shape or (1,))
     axis = next((a for a, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
-    counted = sizes if wide else [*sizes[:axis], -(-sizes[axis] // 2), *sizes[axis + 1 :]]
+    counted = sizes if wide else [*sizes[:axis], ceil_div(sizes[axis], 2), *sizes[axis + 1 :]]
     count = prod(counted)
     words = _threefry_words(state[:1], state[1] + np.arange(count, dtype=np.uint64))
     advanced = state.copy()
@@ -67,7 +68,7 @@ def _philox_words(key: Array, low: Array, high: Array) -> Array:
 def _philox(state: Array, shape: _Shape, wide: bool) -> tuple[Array, Array]:
     """A state of two words lends its key to the counter's upper half, and does not keep that."""
     size = prod(shape)
-    low = state[1] + np.arange(-(-size // (2 if wide else 4)) + 1, dtype=np.uint64)
+    low = state[1] + np.arange(ceil_div(size, 2 if wide else 4) + 1, dtype=np.uint64)
     high = state[2 % len(state)] + (low < state[1])
     words = _philox_words(state[:1], low[:-1], high[:-1]).reshape(-1)
     advanced = np.array([state[0], low[-1], high[-1]][: len(state)])

@@ -1,12 +1,10 @@
 """Ops that make tensors or rearrange them whole. Most results are views."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from systile.interpreter.casts import cast
-from systile.interpreter.elementwise import distinct
+from systile.interpreter.casts import cast, cast_once
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile_dialect import attributes
 from systile_dialect.constants import read_constant
@@ -16,25 +14,21 @@ from systile_dialect.dtypes import Array
 @evaluator("constant", "chlo.constant", "arith.constant", lanewise=True)
 def _constant(node: Node) -> Kernel:
     stored = read_constant(node.op)
-    value = np.broadcast_to(cast(distinct(stored), node.dtype), stored.shape)
+    value = np.broadcast_to(cast_once(stored, node.dtype), stored.shape)  # So it is read-only.
     return lambda: value
 
 
-def _iota(node: Node, axis: int, shape: Sequence[int]) -> Array:
-    counted = cast(np.arange(shape[axis] if all(shape) else 0), node.dtype)
-    return broadcast_in_dim(counted, [axis], shape) if all(shape) else counted.reshape(shape)
-
-
-@evaluator("iota")
-def _static_iota(node: Node) -> Kernel:
+@evaluator("iota", "dynamic_iota")
+def _iota(node: Node) -> Kernel:
     axis = attributes.integer(node.op, "iota_dimension")
-    return lambda: _iota(node, axis, node.shape)
 
+    def run(sizes: Array | None = None) -> Array:
+        shape = node.result_shape(sizes)
+        if 0 in shape:
+            return np.empty(shape, node.dtype)
+        return broadcast_in_dim(cast(np.arange(shape[axis]), node.dtype), [axis], shape)
 
-@evaluator("dynamic_iota")
-def _dynamic_iota(node: Node) -> Kernel:
-    axis = attributes.integer(node.op, "iota_dimension")
-    return lambda sizes: _iota(node, axis, node.result_shape(sizes))
+    return run
 
 
 def broadcast_in_dim(x: Array, axes: Sequence[int], shape: Sequence[int]) -> Array:
@@ -51,20 +45,12 @@ def broadcast_in_dim(x: Array, axes: Sequence[int], shape: Sequence[int]) -> Arr
     return np.broadcast_to(x.transpose(order)[spread], shape)
 
 
-def identity(*values: Any) -> list[Any]:
-    return list(values)
-
-
-@evaluator("broadcast_in_dim", lanewise=True)
+@evaluator("broadcast_in_dim", "dynamic_broadcast_in_dim", lanewise=True)
 def _broadcast_in_dim(node: Node) -> Kernel:
-    axes, shape = attributes.integers(node.op, "broadcast_dimensions"), node.shape
-    return (lambda x: broadcast_in_dim(x, axes, shape)) if shape else identity
-
-
-@evaluator("dynamic_broadcast_in_dim")
-def _dynamic_broadcast_in_dim(node: Node) -> Kernel:
+    if not node.shape:  # Inside a combiner, the scalar is an array of lanes.
+        return lambda x, *_: x
     axes = attributes.integers(node.op, "broadcast_dimensions")
-    return lambda x, sizes: broadcast_in_dim(x, axes, node.result_shape(sizes))
+    return lambda x, sizes=None: broadcast_in_dim(x, axes, node.result_shape(sizes))
 
 
 @evaluator("broadcast")
@@ -73,15 +59,11 @@ def _broadcast(node: Node) -> Kernel:
     return lambda x: np.broadcast_to(x, leading + x.shape)
 
 
-@evaluator("reshape", lanewise=True)
+@evaluator("reshape", "dynamic_reshape", lanewise=True)
 def _reshape(node: Node) -> Kernel:
-    shape = node.shape
-    return (lambda x: x.reshape(shape)) if shape or node.operands[0].shape else identity
-
-
-@evaluator("dynamic_reshape")
-def _dynamic_reshape(node: Node) -> Kernel:
-    return lambda x, sizes: x.reshape(node.result_shape(sizes))
+    if not node.shape and not node.operands[0].shape:
+        return lambda x, *_: x
+    return lambda x, sizes=None: x.reshape(node.result_shape(sizes))
 
 
 @evaluator("transpose")

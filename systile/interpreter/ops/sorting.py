@@ -10,7 +10,7 @@ from systile.interpreter.casts import to_native, total_order
 from systile.interpreter.node import Body, Kernel, Node, evaluator
 from systile_dialect import attributes
 from systile_dialect.custom_calls import configuration
-from systile_dialect.dtypes import Array
+from systile_dialect.dtypes import Array, DType
 from systile_dialect.traversal import body, is_used
 
 
@@ -118,34 +118,26 @@ def _smallest(keys: Array, k: int) -> Array:
     return np.take_along_axis(places, order, -1)
 
 
-def _top_k(node: Node, x: Array, k: int) -> list[Array]:
+def _largest(x: Array, k: int, index_type: DType) -> tuple[Array, Array]:
+    """The `k` largest elements of each row, and their places."""
     if not 0 <= k <= x.shape[-1]:
         raise ValueError(f"k is {k}")
     indices = _smallest(~total_order(x), k)
-    return [np.take_along_axis(x, indices, -1), indices.astype(node.results[1].dtype)]
+    return np.take_along_axis(x, indices, -1), indices.astype(index_type)
 
 
-@evaluator("chlo.top_k", "@mhlo.topk")
-def _static_top_k(node: Node) -> Kernel:
-    k = int(configuration(node.op).get("k", attributes.integer(node.op, "k")))
-    return lambda x: _top_k(node, x, k)
+@evaluator("chlo.top_k", "@mhlo.topk", "@stablehlo.dynamic_top_k")
+def _top_k(node: Node) -> Kernel:
+    """`k` is an attribute, or else the second operand."""
+    stated = configuration(node.op).get("k", attributes.integer(node.op, "k"))
+    return lambda x, k=stated, *_: list(_largest(x, int(k), node.results[1].dtype))
 
 
 @evaluator("@TopK")
 def _optimised_top_k(node: Node) -> Kernel:
     """XLA's optimiser writes this. It gives a tuple, and `k` is only in the shapes of that."""
     k = node.op.result.type.get_type(0).shape[-1]
-
-    def run(x: Array) -> tuple[Array, Array]:
-        indices = _smallest(~total_order(x), k)
-        return np.take_along_axis(x, indices, -1), indices.astype(np.int32)
-
-    return run
-
-
-@evaluator("@stablehlo.dynamic_top_k")
-def _dynamic_top_k(node: Node) -> Kernel:
-    return lambda x, k, *_: _top_k(node, x, int(k))
+    return lambda x: _largest(x, k, np.dtype(np.int32))
 
 
 @evaluator("@ApproxTopK", "@stablehlo.dynamic_approx_top_k")
