@@ -1,18 +1,20 @@
 """Leaves out the tiles that are known to add nothing, and all that only feeds them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.attributes import named
+from systile_dialect.collecting import reachable
 from systile_dialect.constants import uniform_value
 from systile_dialect.errors import InputError
 from systile_dialect.ops import ORIGIN
 from systile_dialect.products import product_of
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
-from systile_dialect.traversal import find_all, is_used, walk
+from systile_dialect.traversal import find_all, is_used, users, walk
 from systile_passes.base import Pass, remark
 from systile_passes.sparsity.axes import DOT, is_ordinary, links_of, shape_of
 from systile_passes.sparsity.costs import COSTS, CostModel
@@ -23,6 +25,7 @@ from systile_passes.sparsity.marks import GUARD, shortcuts
 from systile_passes.sparsity.planning import Planner, Shortcut
 from systile_passes.sparsity.strips import StripWriter, copy_of
 from systile_passes.sparsity.timed import TimedCosts
+from systile_passes.sparsity.windows import length
 from systile_passes.tiling.tiler import sharded_axes
 
 TILE = 128
@@ -110,27 +113,26 @@ def pattern_sources(parent: ir.Operation, tile: int) -> list[ir.Value]:
     for op in find_all(parent, *_SOURCES):
         value = op.result
         if op.name != "stablehlo.constant":
-            sources += [value] * known.is_fixed(value)
+            if known.is_fixed(value):
+                sources.append(value)
         elif value.type.rank and is_ordinary(value) and uniform_value(value) is None:
             array = known.of(value)
-            sources += [value] * (array is not None and may_have_dead_tiles(array, tile))
+            if array is not None and may_have_dead_tiles(array, tile):
+                sources.append(value)
     return sources
 
 
 def _patterned(sources: list[ir.Value], planner: Planner) -> set[ir.Value]:
     """All that the sources may give a dead tile. Nothing else needs a closer look."""
-    found, pending = set(sources), list(sources)
-    while pending:
-        value = pending.pop()
+
+    def readers(value: ir.Value) -> Iterator[ir.Value]:
         is_long = max(shape_of(value), default=0) > planner.tile
-        for use in value.uses:
-            op = use.owner.operation
-            if len(op.results) != 1 or op.name == DOT or op.result in found:
-                continue
-            if planner.known.is_fixed(op.result) or (is_long and links_of(op)):
-                found.add(op.result)
-                pending.append(op.result)
-    return found
+        for op in users(value):
+            may_pass_on = len(op.results) == 1 and op.name != DOT
+            if may_pass_on and (planner.known.is_fixed(op.result) or (is_long and links_of(op))):
+                yield op.result
+
+    return set(reachable(sources, readers))
 
 
 def _number(function: ir.Operation) -> None:
@@ -143,7 +145,7 @@ def _rewrite(plan: Shortcut) -> set[ir.Value]:
     region, ops = plan.region, plan.region.in_order()
     outputs = [output.value for output in region.outputs]
     product = outputs[0].owner.operation
-    live = sum(stop - start for strip in plan.strips for start, stop in strip.columns)
+    live = sum(length(strip.columns) for strip in plan.strips)
     share = live / (region.columns * len(plan.strips))
     remark(product, f"skips dead tiles: {len(plan.strips)} strips, {share:.0%} live on average")
     with ir.InsertionPoint(region.first_output), product.location:

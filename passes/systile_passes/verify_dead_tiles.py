@@ -16,6 +16,7 @@ from systile_dialect.ops import violation
 from systile_dialect.traversal import body, producer, terminator
 from systile_passes.base import Pass
 from systile_passes.sparsity.axes import (
+    DOT,
     can_cut,
     definition,
     followed,
@@ -133,7 +134,7 @@ class _Proof:
     def _match_ops(self, ours: ir.Operation, theirs: ir.Operation, window: Window) -> None:
         if links_of(ours) is None or meaning(ours) != meaning(theirs):
             raise self._differs(ours.result, "has other attributes than in the dense one")
-        if ours.name == "stablehlo.dot_general":
+        if ours.name == DOT:
             self.products[ours] = theirs
         if KEPT in ours.attributes:
             summed, runs = self._kept(ours, theirs)

@@ -7,6 +7,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import integer, keyword, kind_of, qualified, text
 from systile_dialect.axis_map import by_label
+from systile_dialect.custom_calls import SHAPE_OPERANDS
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.errors import UnsupportedOpError
 from systile_dialect.extent import Extent, Extents, format_extents, symbol
@@ -86,9 +87,8 @@ class Analysis:
             for a, b in zip(merged, shape, strict=True):
                 if a != b:
                     both = f"{format_extents(merged)} and {format_extents(shape)}"
-                    self._equate(
-                        a, b, f"'{op.name}' needs {both} to match, but {{0}} is not {{1}}", (a, b)
-                    )
+                    message = f"'{op.name}' needs {both} to match, but {{0}} is not {{1}}"
+                    self._equate(a, b, message, (a, b))
         return merged
 
     def _equate(self, a: Extent, b: Extent, message: str, values: Extents) -> None:
@@ -150,11 +150,9 @@ class Analysis:
         return self._declared_shapes(op) if is_open else shapes
 
     def _declared_shapes(self, op: ir.Operation) -> list[Extents]:
-        if "indices_of_shape_operands" not in op.attributes:
+        if SHAPE_OPERANDS not in op.attributes:
             raise unknown(op, "has no rule for its dynamic shape")
-        return [
-            self.sizes(op, int(i)) for i in np.asarray(op.attributes["indices_of_shape_operands"])
-        ]
+        return [self.sizes(op, int(i)) for i in np.asarray(op.attributes[SHAPE_OPERANDS])]
 
     def _assert(self, op: ir.Operation) -> None:
         holds, *values = (self.arithmetic.contents(value).item() for value in op.operands)

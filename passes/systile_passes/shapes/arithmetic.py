@@ -17,6 +17,7 @@ from systile_dialect.attributes import keyword
 from systile_dialect.constants import read_constant
 from systile_dialect.dtypes import Array
 from systile_dialect.extent import Extent
+from systile_dialect.lattice_type import dtype_of
 from systile_dialect.ops import ExtentOp
 from systile_dialect.ranges import Ranges
 from systile_dialect.traversal import producer
@@ -56,16 +57,14 @@ class Arithmetic:
             moved = np.asarray(_MOVES[name](op, *operands), object)
             self.known[op.result] = np.broadcast_to(moved, op.result.type.shape)
             return
-        signed = not any(
-            str(v.type.element_type).startswith("u") for v in (op.result, *op.operands)
-        )
+        unsigned = any(dtype_of(value).kind == "u" for value in (op.result, *op.operands))
 
         def one(*values: Any) -> Extent | None:
             if any(value is None for value in values):
                 return None
             result = _SCALARS[name](self, op, *values)
             # Unsigned arithmetic wraps where an extent would go below zero.
-            wraps = result is not None and not signed and not self.ranges.is_non_negative(result)
+            wraps = result is not None and unsigned and not self.ranges.is_non_negative(result)
             return None if wraps else result
 
         with np.errstate(all="ignore"):  # Bounds are infinite floats, whose flags NumPy would see.
@@ -86,9 +85,8 @@ class Arithmetic:
         """StableHLO's division, which rounds towards zero."""
         if not self.ranges.is_non_negative(b):
             return self.divide(-a, -b) if self.ranges.is_non_negative(-b) else None
-        return ex.floordiv(self.ranges.maximum(a, 0), b) - ex.floordiv(
-            self.ranges.maximum(-a, 0), b
-        )
+        above, below = self.ranges.maximum(a, 0), self.ranges.maximum(-a, 0)
+        return ex.floordiv(above, b) - ex.floordiv(below, b)
 
     def remainder(self, a: Extent, b: Extent) -> Extent | None:
         quotient = self.divide(a, b)

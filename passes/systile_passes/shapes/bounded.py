@@ -57,12 +57,8 @@ def remove_bounds(function: ir.Operation) -> None:
                 operand, axis = op.operands[0], integer(op, "dimension")
                 known = stated.get(op.result, {}) | stated.get(operand, bounds_of(operand.type))
                 new = _resized(op, known.get(axis), sizes)
-            elif op.name == "stablehlo.reshape" and is_dynamic(op.result):
-                new = _reshaped(op)
-            elif op.name == "stablehlo.broadcast_in_dim" and is_dynamic(op.result):
-                new = _broadcast(op)
-            elif op.name == "stablehlo.slice" and is_dynamic(op.result):
-                new = _sliced(op)
+            elif op.name in _DYNAMIC_FORMS and is_dynamic(op.result):
+                new = _DYNAMIC_FORMS[op.name](op)
             else:
                 if op.name in ELEMENTWISE and is_dynamic(op.results[0]):
                     _cut_static_operands(op)
@@ -125,13 +121,12 @@ def _resized(op: ir.Operation, bound: int | None, sizes: _Sizes) -> ir.Value:
     Elements beyond the operand's own size are unspecified, and get zeros.
     """
     value, axis = op.operands[0], integer(op, "dimension")
-    rank, zeros = value.type.rank, [0] * value.type.rank
     if value.type.is_dynamic_dim(axis) and bound is not None:
         value = _padded(value, {axis: bound})
     limits = emit.sizes_of(value)
     is_static = not op.result.type.is_dynamic_dim(axis)
     limits[axis] = op.result.type.shape[axis] if is_static else sizes.known(op.operands[1], bound)
-    window = map(emit.stacked, (zeros, limits, [1] * rank))
+    window = map(emit.stacked, ([0] * len(limits), limits, [1] * len(limits)))
     return builder.create("real_dynamic_slice", op.result.type, value, *window)
 
 
@@ -168,9 +163,8 @@ def _return_sizes(main: ir.Operation, stated: dict[ir.Value, dict[int, int]]) ->
         builder.set_returned(body(main), [*results, *sizes])
         builder.update_function_type(main)
         main.attributes[CUTS] = builder.attribute(cuts)
-        main.attributes["res_attrs"] = ir.ArrayAttr.get(
-            [ir.DictAttr.get({})] * len(results + sizes)
-        )
+        unmarked = [ir.DictAttr.get({})] * len(results + sizes)
+        main.attributes["res_attrs"] = ir.ArrayAttr.get(unmarked)
 
 
 def _cut_static_operands(op: ir.Operation) -> None:
@@ -206,10 +200,7 @@ def _sliced(op: ir.Operation) -> ir.Value:
 
 def _reshaped(op: ir.Operation) -> ir.Value:
     """The one `?` of the result takes what the other axes leave."""
-    total: emit.Size = 1
-    for size in emit.sizes_of(op.operands[0]):
-        total = emit.computed("multiply", total, size)
-    shape = op.result.type.shape
+    total, shape = emit.size_product(emit.sizes_of(op.operands[0])), op.result.type.shape
     rest = emit.computed("divide", total, prod(size for size in shape if size >= 0))
     sizes = emit.stacked([size if size >= 0 else rest for size in shape])
     return builder.create("dynamic_reshape", op.result.type, op.operands[0], sizes)
@@ -220,3 +211,10 @@ def _broadcast(op: ir.Operation) -> ir.Value:
     own = dict(zip(axes, emit.sizes_of(value), strict=True))
     sizes = [size if size >= 0 else own.get(axis, 1) for axis, size in enumerate(shape)]
     return emit.broadcast(value, axes, sizes, shape)
+
+
+_DYNAMIC_FORMS = {
+    "stablehlo.reshape": _reshaped,
+    "stablehlo.broadcast_in_dim": _broadcast,
+    "stablehlo.slice": _sliced,
+}

@@ -6,6 +6,7 @@ A size is a scalar i64 tensor. Ops are created at the current insertion point.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -31,12 +32,15 @@ def as_value(size: Size) -> ir.Value:
 
 
 def converted(value: ir.Value, element: ir.Type | None = None) -> ir.Value:
-    wanted = tensor(value.type.shape, element)
-    return value if value.type == wanted else builder.create("convert", wanted, value)
+    return recast(value, tensor(value.type.shape, element))
 
 
 def computed(name: str, left: Size, right: Size) -> ir.Value:
     return builder.create(name, tensor([]), as_value(left), as_value(right))
+
+
+def size_product(sizes: Sequence[Size]) -> ir.Value:
+    return reduce(partial(computed, "multiply"), sizes, as_value(1))
 
 
 def size_of(value: ir.Value, axis: int) -> Size:
@@ -96,7 +100,7 @@ def broadcast_size(left: Size, right: Size) -> Size:
 
 def _require_one_of(size: Size, first: Size, second: Size) -> None:
     either = [compared(size, "EQ", first), compared(size, "EQ", second)]
-    holds = builder.create("or", either[0].type, *either)
+    holds = builder.apply("or", *either)
     require(holds, "an axis of {0} cannot be broadcast to one of {1}", size, second)
 
 
@@ -134,5 +138,5 @@ def broadcast(
 
 
 def recast(value: ir.Value, wanted: ir.Type) -> ir.Value:
-    """The same value, under a type with more or fewer `?`."""
+    """The same value, under a type with other elements, or with more or fewer `?`."""
     return value if value.type == wanted else builder.create("convert", wanted, value)

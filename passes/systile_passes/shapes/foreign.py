@@ -17,10 +17,10 @@ from systile_dialect import builder
 from systile_dialect.attributes import integer, integers, keyword
 from systile_dialect.constants import read_constant, uniform_value
 from systile_dialect.dtypes import from_mlir
-from systile_dialect.errors import UnsupportedOpError
-from systile_dialect.locations import user_line
 from systile_dialect.traversal import body, operations, producer
+from systile_passes.logical import transposed
 from systile_passes.shapes import emitting as emit
+from systile_passes.shapes.analysis import unknown
 from systile_passes.shapes.emitting import Size, tensor
 
 Rewrite = Callable[[ir.Operation], Sequence[ir.Value]]
@@ -56,9 +56,7 @@ def _element(op: ir.Operation) -> ir.Type | None:
 
 def _known(op: ir.Operation, value: ir.Value) -> int:
     if (number := uniform_value(value)) is None:
-        raise UnsupportedOpError(
-            op.name, "has an index that is no constant", user_line(op.location)
-        )
+        raise unknown(op, "has an index that is no constant")
     return int(number)
 
 
@@ -84,7 +82,7 @@ def _listed(indices: ir.DenseIntElementsAttr) -> list[int]:
 
 
 def _elementwise(name: str, op: ir.Operation) -> list[ir.Value]:
-    return [builder.create(name, op.operands[-1].type, *op.operands)]
+    return [builder.apply(name, *op.operands)]
 
 
 _SAME_MEANING = {
@@ -120,8 +118,7 @@ def _unsigned(value: ir.Value) -> ir.Value:
 
 
 def _on_unsigned(name: str, op: ir.Operation) -> list[ir.Value]:
-    operands = [_unsigned(value) for value in op.operands]
-    return [emit.converted(builder.create(name, operands[0].type, *operands), _element(op))]
+    return [emit.converted(builder.apply(name, *map(_unsigned, op.operands)), _element(op))]
 
 
 _UNSIGNED = {"divui": "divide", "remui": "remainder", "maxui": "maximum", "minui": "minimum"}
@@ -146,13 +143,11 @@ def _compare_integers(op: ir.Operation) -> ir.Value:
 def _rounding_division(op: ir.Operation) -> ir.Value:
     """A division towards zero, moved by one where that was the wrong way."""
     left, right = op.operands
-    type_, is_floor = left.type, "floor" in op.name
-    rest = builder.create("remainder", type_, left, right)
-    signs = [builder.create("sign", type_, value) for value in (rest, right)]
-    side = builder.create("multiply", type_, *signs)
-    zero = builder.create("subtract", type_, left, left)
-    step = builder.create("minimum" if is_floor else "maximum", type_, side, zero)
-    return builder.create("add", type_, builder.create("divide", type_, left, right), step)
+    rest = builder.apply("remainder", left, right)
+    side = builder.apply("multiply", builder.apply("sign", rest), builder.apply("sign", right))
+    zero = builder.apply("subtract", left, left)
+    step = builder.apply("minimum" if "floor" in op.name else "maximum", side, zero)
+    return builder.apply("add", builder.apply("divide", left, right), step)
 
 
 @_rewrites(
@@ -163,16 +158,13 @@ def _convert(op: ir.Operation) -> ir.Value:
     (value,), element = op.operands, _element(op)
     one_bit = ir.IntegerType.get_signless(1)
     if op.name == "arith.trunci" and element == one_bit:
-        value = builder.create("and", value.type, value, _like(1, value))
+        one = np.array(1, from_mlir(value.type.element_type))
+        value = builder.apply("and", value, builder.constant(one, value.type))
     if "ui" in op.name and op.name != "arith.index_castui":
         value = _unsigned(value)
     result = emit.converted(value, element)
     is_minus_one = value.type.element_type == one_bit and "ui" not in op.name  # As true is signed.
-    return builder.create("negate", result.type, result) if is_minus_one else result
-
-
-def _like(number: int, value: ir.Value) -> ir.Value:
-    return builder.constant(np.array(number, from_mlir(value.type.element_type)), value.type)
+    return builder.apply("negate", result) if is_minus_one else result
 
 
 # tensor and shape
@@ -226,12 +218,8 @@ def _regroup(op: ir.Operation) -> ir.Value:
         sizes = [given.pop(0) if size < 0 else size for size in op.result.type.shape]
     else:
         groups = op.attributes["reassociation"]
-        sizes = [_product([emit.size_of(value, a.value) for a in axes]) for axes in groups]
+        sizes = [emit.size_product([emit.size_of(value, a.value) for a in axes]) for axes in groups]
     return builder.create("dynamic_reshape", as_tensor(op.result.type), value, emit.stacked(sizes))
-
-
-def _product(sizes: Sequence[Size]) -> Size:
-    return reduce(partial(emit.computed, "multiply"), sizes, emit.as_value(1))
 
 
 def _entries(shape: ir.Value) -> list[Size]:
@@ -248,7 +236,7 @@ def _entries(shape: ir.Value) -> list[Size]:
 
 @_rewrites("shape.num_elements")
 def _count(op: ir.Operation) -> ir.Value:
-    return emit.as_value(_product(_entries(op.operands[0])))
+    return emit.size_product(_entries(op.operands[0]))
 
 
 @_rewrites("shape.rank tensor.rank")
@@ -284,22 +272,20 @@ def _stretched(value: ir.Value, sizes: Sequence[Size]) -> ir.Value:
     return value
 
 
-@_rewrites("shape.const_witness shape.cstr_broadcastable shape.assuming_all")
+@_rewrites(
+    """shape.const_witness shape.assuming_all
+    shape.cstr_broadcastable shape.cstr_eq shape.cstr_require"""
+)
 def _witness(op: ir.Operation) -> ir.Value:
-    """It stands for a condition that is asserted where it arises."""
+    """Asserts a constraint where it arises, so that its witness is simply true."""
     if op.name == "shape.cstr_broadcastable":
         _broadcast_sizes([_entries(each) for each in op.operands])
-    return builder.constant(np.True_)
-
-
-@_rewrites("shape.cstr_eq shape.cstr_require")
-def _required(op: ir.Operation) -> ir.Value:
-    if op.name == "shape.cstr_require":
-        emit.require(op.operands[0], op.attributes["msg"].value)
-        return builder.constant(np.True_)
-    for first, *others in zip(*map(_entries, op.operands), strict=False):
-        for other in others:
-            emit.require(emit.compared(first, "EQ", other), "{0} must equal {1}", first, other)
+    elif op.name == "shape.cstr_require":
+        _assert(op)
+    elif op.name == "shape.cstr_eq":
+        for first, *others in zip(*map(_entries, op.operands), strict=False):
+            for other in others:
+                emit.require(emit.compared(first, "EQ", other), "{0} must equal {1}", first, other)
     return builder.constant(np.True_)
 
 
@@ -318,7 +304,9 @@ def inlined(op: ir.Operation) -> list[ir.Value]:
     return list(end.operands)
 
 
-REWRITES.update({"cf.assert": _assert, "shape.assuming": inlined})
+REWRITES["cf.assert"] = _assert
+REWRITES.update(dict.fromkeys(("shape.assuming", "mhlo.fusion", "sdy.named_computation"), inlined))
+REWRITES.update(dict.fromkeys(("mhlo.copy", "sdy.data_flow_edge"), lambda op: list(op.operands)))
 
 
 # CHLO
@@ -368,10 +356,6 @@ def _bitcast(op: ir.Operation) -> ir.Value:
     def major_first(name: str, rank: int) -> list[int]:
         return _listed(op.attributes[name])[::-1] if name in op.attributes else list(range(rank))
 
-    def transposed(x: ir.Value, order: Sequence[int]) -> ir.Value:
-        type_ = tensor([x.type.shape[axis] for axis in order], x.type.element_type)
-        return builder.create("transpose", type_, x, permutation=order)
-
     stored = transposed(value, major_first("source_layout", value.type.rank))
     if result.element_type != value.type.element_type:
         same_bits = tensor(stored.type.shape, result.element_type)
@@ -380,9 +364,6 @@ def _bitcast(op: ir.Operation) -> ir.Value:
     shape = [result.shape[axis] for axis in order]
     regrouped = builder.create("reshape", tensor(shape, result.element_type), stored)
     return transposed(regrouped, np.argsort(order).tolist())
-
-
-REWRITES.update({"mhlo.fusion": inlined, "mhlo.copy": lambda op: list(op.operands)})
 
 
 # Shardy
@@ -396,8 +377,3 @@ def _collective(op: ir.Operation) -> ir.Value:
     """These work on whole tensors, and change only which device holds what."""
     sharding = op.attributes["out_sharding"]
     return builder.create("sdy.reshard", op.result.type, op.operands[0], sharding=sharding)
-
-
-REWRITES.update(
-    {"sdy.data_flow_edge": lambda op: list(op.operands), "sdy.named_computation": inlined}
-)

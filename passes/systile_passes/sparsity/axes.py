@@ -16,20 +16,22 @@ from systile_dialect.constants import uniform_value
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.lattice_type import decode, dtype_of, is_static, known_extents
+from systile_dialect.layout import Shape
 from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
 from systile_dialect.traversal import body
 
 DOT, REDUCE = "stablehlo.dot_general", "stablehlo.reduce"
+SUMS = frozenset({DOT, REDUCE})
+"""The ops that combine elements along an axis. A backend fuses the others into these."""
 MOVES = frozenset(f"stablehlo.{name}" for name in ("broadcast_in_dim", "transpose", "reshape"))
 
-Shape: TypeAlias = tuple[int, ...]
 Links: TypeAlias = list[dict[int, int]]
 """For each operand, its axis for each axis of the result that it follows. Summed axes count as
 further axes of the result, numbered -1, -2 and so on."""
 
 _T = TypeVar("_T")
 # The ops whose values the analysis of dead tiles can follow.
-_CUT = ELEMENTWISE | MOVES | {DOT, REDUCE}
+_CUT = ELEMENTWISE | MOVES | SUMS
 _REPADDING = frozenset(kind.NAME for kind in (PackOp, UnpackOp, RelayoutOp, MaskOp))
 # Narrower floats lack infinities, and narrower integers fill only part of NumPy's byte.
 _ORDINARY = frozenset(

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import product_of
-from systile_passes.sparsity.axes import DOT, REDUCE, shape_of
+from systile_passes.sparsity.axes import REDUCE, SUMS, shape_of
 from systile_passes.sparsity.regions import Region, Role
 from systile_passes.sparsity.windows import Runs, length
 
@@ -30,12 +30,11 @@ class CostModel(Protocol):
     def least_gain(self) -> float:
         """What a shortcut must save."""
 
-    def of(self, op: ir.Operation) -> float: ...
-
-    def dense(self, region: Region) -> float: ...
+    def of(self, op: ir.Operation) -> float:
+        """The time of an op in its dense form. Only products and reductions take any."""
 
     def sparse(self, region: Region, strips: Sequence[Strip]) -> float:
-        """With the guard."""
+        """The time of the strips and their guard, without the values that stay dense."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,7 @@ class Costs:
     """What a shortcut must save, to be worth compiling."""
 
     def of(self, op: ir.Operation) -> float:
-        """Other ops are taken to be fused into these."""
-        if op.name not in (DOT, REDUCE):
+        if op.name not in SUMS:
             return 0
         inputs = sum(map(_words, op.operands))
         if op.name == REDUCE:
@@ -59,9 +57,6 @@ class Costs:
         width = dtype_of(op.operands[0]).itemsize / 4
         arithmetic = self.multiply_add * width * product_of(op).multiply_adds
         return arithmetic + self.read * inputs + self.write * _words(op.result)
-
-    def dense(self, region: Region) -> float:
-        return sum(map(self.of, region.cone.values()))
 
     def sparse(self, region: Region, strips: Sequence[Strip]) -> float:
         rows = strips[-1].rows[0][1]
@@ -71,17 +66,14 @@ class Costs:
             frozenset(["column"]): sum(widths),
             frozenset(["row", "column"]): sum(h * w for h, w in zip(heights, widths, strict=True)),
         }
-        total = sum(self.of(region.cone[value]) for value in region.escaping())
-        total += sum(self.write * _words(output.value) for output in region.outputs)
+        launches = self.kernel * len(strips)
+        total = sum(self.write * _words(output.value) for output in region.outputs)
         for value, roles in region.visits:
             share = shares.get(frozenset(roles.values()), 1)
-            if op := region.cone.get(value):
-                is_kernel = op.name in (DOT, REDUCE)
-                total += share * self.of(op) + is_kernel * 2 * self.kernel * len(strips)
+            if (op := region.cone.get(value)) is not None:
+                total += share * self.of(op) + (2 * launches if op.name in SUMS else 0)
             elif roles and not region.known.is_fixed(value):  # Tested once, and copied in parts.
-                total += (self.read + share * self.write) * _words(value) + self.kernel * len(
-                    strips
-                )
+                total += (self.read + share * self.write) * _words(value) + launches
         return total
 
 

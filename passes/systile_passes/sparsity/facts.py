@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import contains, getitem
 from typing import NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
@@ -55,6 +56,12 @@ class Fact:
     @property
     def whole(self) -> Range:
         return hull(*self.ranges)
+
+    def ranges_at(self, peak: Peak | None) -> Mapping[int, Range]:
+        """The range of each class: at the peak's element if it is known there, or else anywhere."""
+        if peak and self.peak and (self.peak.source, self.peak.axes) == (peak.source, peak.axes):
+            return self.peak.ranges
+        return dict(enumerate(self.ranges))
 
 
 class Live(NamedTuple):
@@ -127,9 +134,7 @@ class Facts:
         (link,), peak = links_of(op) or [{}], fact.peak
         if peak:
             axes = frozenset(axis for axis in link if link[axis] in peak.axes)
-            peak = (
-                peak._replace(source=op.result, axes=axes) if len(axes) == len(peak.axes) else None
-            )
+            peak = Peak(op.result, axes, peak.ranges) if len(axes) == len(peak.axes) else None
         return Fact(labels, fact.ranges, peak)
 
     def _dot(self, op: ir.Operation) -> Fact:
@@ -164,31 +169,23 @@ class Facts:
         if combined is None:
             return _plain(op.result, intervals.apply(name, [f.whole for f in facts], dtype))
         labels, classes = combined
-        ranges = [
-            intervals.apply(name, [f.ranges[c] for f, c in zip(facts, each, strict=True)], dtype)
-            for each in classes
-        ]
-        fact = Fact(labels, ranges)
+
+        def applied(tables: list[Mapping[int, Range]]) -> dict[int, Range]:
+            """The result's range in each class for which all the operands' tables have one."""
+            return {
+                label: intervals.apply(name, list(map(getitem, tables, each)), dtype)
+                for label, each in enumerate(classes)
+                if all(map(contains, tables, each))
+            }
+
+        fact = Fact(labels, list(applied([f.ranges_at(None) for f in facts]).values()))
         if name == "subtract" and (axes := self._maximum_over(*operands_of(op))):
             fact = _less_its_maximum(fact, op.result, axes, facts[0], facts[1], classes)
         elif first := next((f.peak for f in facts if f.peak), None):
-            tables = [
-                f.peak.ranges if f.peak and f.peak[:2] == first[:2] else dict(enumerate(f.ranges))
-                for f in facts
-            ]
-            peaks = {
-                label: intervals.apply(
-                    name, [t[c] for t, c in zip(tables, each, strict=True)], dtype
-                )
-                for label, each in enumerate(classes)
-                if all(c in table for table, c in zip(tables, each, strict=True))
-            }
+            peaks = applied([f.ranges_at(first) for f in facts])
             fact = replace(fact, peak=first._replace(ranges=peaks) if peaks else None)
-        return (
-            _plain(op.result, fact.ranges[0])
-            if len(set(fact.ranges)) == 1 and not fact.peak
-            else fact
-        )
+        is_plain = len(set(fact.ranges)) == 1 and not fact.peak
+        return _plain(op.result, fact.ranges[0]) if is_plain else fact
 
     def _maximum_over(self, value: ir.Value, other: ir.Value) -> frozenset[int] | None:
         """The axes, if `other` repeats along them the maximum of `value` over them."""

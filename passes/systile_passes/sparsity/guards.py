@@ -38,7 +38,7 @@ def _tests(value: ir.Value, bound: float) -> list[ir.Value]:
         value = builder.create("convert", logical_type(value.type.shape, np.dtype("f4")), value)
 
     def is_within(name: str, neutral: float) -> ir.Value:
-        size = builder.fold(name, builder.create("abs", value.type, value), neutral)
+        size = builder.fold(name, builder.apply("abs", value), neutral)
         return builder.compare(size, "LE", builder.constant(dtype_of(value).type(bound)))
 
     if is_bounded and bound >= _ROOM_FOR_A_SUM:

@@ -117,11 +117,6 @@ def _monotonic(function: Callable[[float], float]) -> Callable[[Interval], Range
     return lambda a: spanning(*(float(function(end)) for end in a))
 
 
-def _exponential(a: Interval) -> Range:
-    """It is zero only below -745, where even float64 has nothing smaller."""
-    return spanning(*map(float, np.exp(a)))
-
-
 def _truth(possibly_false: bool, possibly_true: bool) -> Interval:
     return Interval(float(not possibly_false), float(possibly_true))
 
@@ -172,7 +167,8 @@ ARITHMETIC: dict[str, Rule] = {
 """These give one result for one number, whoever computes it, wherever that needs no rounding."""
 APPROXIMATE: dict[str, Rule] = {
     "divide": _divide,
-    "exponential": _exponential,
+    # It is zero only below -745, where even float64 has nothing smaller.
+    "exponential": _monotonic(np.exp),
     "square": lambda a: multiply(_abs(a), _abs(a)),
     "tanh": _monotonic(np.tanh),
     "logistic": lambda a: EITHER,

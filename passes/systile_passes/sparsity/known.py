@@ -18,9 +18,9 @@ from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 from systile_dialect.lattice_type import dtype_of
+from systile_dialect.layout import Shape
 from systile_passes.sparsity.axes import (
     REDUCE,
-    Shape,
     combiner_name,
     definition,
     is_ordinary,

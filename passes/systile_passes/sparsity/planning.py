@@ -1,7 +1,7 @@
 """Decides, for one product, what to assume of the inputs and which strips to compute."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import groupby, product
@@ -12,7 +12,8 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import dot_axes
 from systile_dialect.dtypes import Array
-from systile_passes.sparsity.axes import Shape, is_float, links_of, logical, shape_of
+from systile_dialect.layout import Shape, ceil_div
+from systile_passes.sparsity.axes import is_float, links_of, logical, shape_of
 from systile_passes.sparsity.costs import CostModel, Strip
 from systile_passes.sparsity.facts import Bounds, Facts
 from systile_passes.sparsity.known import Known
@@ -46,7 +47,7 @@ class Planner:
     def plan(self, op: ir.Operation, side: int) -> Shortcut | None:
         """The best way to leave out the zero tiles of one operand of a product, if any pays."""
         cone = gather_cone(op, side, self.known, self.tile)
-        if cone is None or sum(map(self.costs.of, cone.values())) < self.costs.least_gain:
+        if cone is None or self._dense(cone.values()) < self.costs.least_gain:
             return None
         hopeful = self._facts(Region(cone, self.known, 0), [op.result], _BOUNDS[-1])
         live = next((each for each in hopeful.live_terms(op) if each.operand == side), None)
@@ -67,6 +68,9 @@ class Planner:
                 plans += self._plans(region, shape[row], tile) if region.can_be_cut else ()
         return max(plans, key=lambda plan: plan.gain, default=None)
 
+    def _dense(self, ops: Iterable[ir.Operation]) -> float:
+        return sum(map(self.costs.of, ops))
+
     def _step(self, shape: Shape, axis: int, group: list[int]) -> int:
         """Where several axes make the rows or the columns, the inner ones count towards a tile."""
         return max(self.tile // math.prod(shape[a] for a in group if a > axis), 1)
@@ -85,7 +89,7 @@ class Planner:
 
     def _plans(self, region: Region, rows: int, tile: tuple[int, int]) -> Iterator[Shortcut]:
         outputs = [output.value for output in region.outputs]
-        grid = -(-rows // tile[0]), -(-region.columns // tile[1])
+        grid = ceil_div(rows, tile[0]), ceil_div(region.columns, tile[1])
 
         def live_tiles(facts: Facts) -> Array:
             each = (self._live_tiles(facts, visit, tile) for visit in region.sums.values())
@@ -95,12 +99,13 @@ class Planner:
         most = _MOST_BARE_STRIPS if len(region.sums) == 1 else _MOST_STRIPS
         choices = (
             _strips(fewest, height, tile, (rows, region.columns))
-            for height in {1, 2, 4, -(-grid[0] // most), -(-2 * grid[0] // most)}
+            for height in {1, 2, 4, ceil_div(grid[0], most), ceil_div(2 * grid[0], most)}
         )
-        priced = [(self.costs.sparse(region, s), s) for s in choices if len(s) <= most]
+        kept = self._dense(region.cone[value] for value in region.escaping())
+        priced = [(kept + self.costs.sparse(region, s), s) for s in choices if len(s) <= most]
         near_best = (each for each in priced if each[0] <= _NEAR * min(priced)[0])
         cost, strips = min(near_best, key=lambda each: len(each[1]))
-        dense = self.costs.dense(region)
+        dense = self._dense(region.cone.values())
         if not fewest.all() and cost <= min(_MOST_SHARE * dense, dense - self.costs.least_gain):
             each = (self._facts(region, outputs, bound) for bound in _BOUNDS)
             weakest = next(facts for facts in each if not (live_tiles(facts) & ~fewest).any())

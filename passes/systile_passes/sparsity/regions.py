@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
 
+from systile_dialect.collecting import reachable
 from systile_dialect.constants import is_constant
-from systile_dialect.traversal import operations
+from systile_dialect.traversal import operations, users
 from systile_passes.sparsity.axes import (
     DOT,
     REDUCE,
+    SUMS,
     can_cut,
     definition,
     followed,
@@ -105,16 +107,9 @@ class Region:
 
     def escaping(self) -> set[ir.Value]:
         """The values of the cone that other ops still need in their dense form."""
-        outputs = {output.value for output in self.outputs}
-        alive = [
-            value
-            for value in self.cone
-            if value not in outputs and not all(self._holds(use.owner) for use in value.uses)
-        ]
-        for value in alive:
-            operands = set(self.cone[value].operands) & self.cone.keys()
-            alive += operands.difference(alive, outputs)
-        return set(alive)
+        inner = self.cone.keys() - {output.value for output in self.outputs}
+        read_outside = (value for value in inner if not all(map(self._holds, users(value))))
+        return set(reachable(read_outside, lambda value: inner & set(self.cone[value].operands)))
 
     def in_order(self) -> list[ir.Operation]:
         """Each op after those that it reads."""
@@ -142,7 +137,7 @@ class Region:
             reader = use.owner.operation
             if self._holds(reader) or reader.block != self.first_output.block:
                 continue
-            if reader.name in (DOT, REDUCE) and links_of(reader):
+            if reader.name in SUMS and links_of(reader):
                 yield reader, use.operand_number, []
             elif reader.name == "stablehlo.convert" and links_of(reader):
                 for beyond, index, between in self._readers(reader.result):

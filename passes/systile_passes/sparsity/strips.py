@@ -8,6 +8,7 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.lattice_type import dtype_of, logical_type
 from systile_dialect.ops import ORIGIN
+from systile_passes.logical import spread
 from systile_passes.sparsity.axes import DOT, can_cut, followed, links_of, shape_of
 from systile_passes.sparsity.costs import Strip
 from systile_passes.sparsity.marks import KEPT
@@ -72,30 +73,24 @@ class StripWriter:
         if (fold or not by_parts) and (array := self.region.known.of(value)) is not None:
             few = builder.constant(take(array, cuts))
             part = logical_type(seen_through(cuts, shape_of(value)), array.dtype)
-            axes = range(array.ndim)
-            return (
-                few
-                if few.type == part
-                else builder.create("broadcast_in_dim", part, few, broadcast_dimensions=axes)
-            )
+            return few if few.type == part else spread(few, part.shape, range(array.ndim))
         if not (op and links):
             return _sliced(value, cuts)
         return self._compute(op, window, strip)
 
     def _compute(self, op: ir.Operation, window: Window, strip: Strip) -> ir.Value:
+        """Copies an op for one window of its result. A sum that is cut takes the live columns."""
         visit = self.region.sums.get(op.result)
-        column = (
-            visit.axis("column") if visit and window == {visit.axis("row"): strip.rows} else None
-        )
+        is_strip = visit and window == {visit.axis("row"): strip.rows}
+        column = visit.axis("column") if visit and is_strip else None
         reach = window if column is None else {**window, column: strip.columns}
         operands = [
             self._part(operand, followed(link, reach), strip, fold=op.name == DOT)
             for operand, link in zip(op.operands, links_of(op) or [], strict=True)
         ]
         result = self._copy(op, operands, window)
-        part = result.owner.operation
         if column is not None:
-            part.attributes[KEPT] = builder.attribute([~column, *chain(*strip.columns)])
+            result.owner.attributes[KEPT] = builder.attribute([~column, *chain(*strip.columns)])
         return result
 
     def _copy(self, op: ir.Operation, operands: Sequence[ir.Value], window: Window) -> ir.Value:

@@ -15,8 +15,8 @@ from systile_dialect.target import Target
 from systile_dialect.timing import kernel_seconds, traffic_of
 from systile_dialect.traversal import users
 from systile_passes.sparsity.axes import (
-    DOT,
     REDUCE,
+    SUMS,
     definition,
     followed,
     is_float,
@@ -45,14 +45,11 @@ class TimedCosts:
     def of(self, op: ir.Operation) -> float:
         return self._kernel(op, {}, set())
 
-    def dense(self, region: Region) -> float:
-        return sum(map(self.of, region.cone.values()))
-
     def sparse(self, region: Region, strips: Sequence[Strip]) -> float:
-        total = sum(self.of(region.cone[value]) for value in region.escaping())
+        total = 0.0
         own = {value for value in region.cone if not region.known.is_fixed(value)}
         for value, roles in region.visits:
-            if (op := region.cone.get(value)) is None or op.name not in (DOT, REDUCE):
+            if (op := region.cone.get(value)) is None or op.name not in SUMS:
                 continue
             for strip in strips:
                 runs = {"row": strip.rows, "column": strip.columns}
@@ -75,7 +72,7 @@ class TimedCosts:
 
     def _kernel(self, op: ir.Operation, window: Mapping[int, Runs], own: set[ir.Value]) -> float:
         """The time of an op, or of one strip of it. That computes its `own` values for itself."""
-        if op.name not in (DOT, REDUCE):
+        if op.name not in SUMS:
             return 0
         links = links_of(op) or [{}] * len(op.operands)
         windows = [*(followed(link, window) for link in links), window]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from systile_dialect.dtypes import Array
-from systile_passes.sparsity.axes import Shape
+from systile_dialect.layout import Shape
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 """The start and stop of each, in order."""
