@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from systile.simulator import cells, counts, numerics
 from systile.simulator.counts import Counts, Elements
-from systile.simulator.folds import DATAFLOWS, STATIONARY, fold, live_folds
+from systile.simulator.folds import DATAFLOWS, Dataflow, fold, live_folds
 from systile.simulator.memory import Memory
 from systile.simulator.numerics import Precision
 from systile_dialect import dtypes
@@ -56,8 +56,12 @@ class SystolicArray:
             raise InputError(f"memory must be a Memory, but is {self.memory!r}")
 
     def __str__(self) -> str:
-        kind = f"{self.rows}x{self.cols} {STATIONARY[self.dataflow]}-stationary array"
+        kind = f"{self.rows}x{self.cols} {self.flow.stationary}-stationary array"
         return f"{self.units} x {kind}" if self.units > 1 else kind
+
+    @property
+    def flow(self) -> Dataflow:
+        return DATAFLOWS[self.dataflow]
 
     @classmethod
     def for_target(cls, target: Target | str, *, stalls: bool = False) -> SystolicArray:
@@ -75,7 +79,7 @@ class SystolicArray:
 
     def depth(self, k: int) -> int:
         """How many steps of a contraction are summed from zero before the sum leaves the array."""
-        if self.dataflow != "os":
+        if not self.flow.holds_sums:
             return self.rows
         return ceil_div(k, self.units) if self.split_k else k
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from systile.simulator.folds import DATAFLOWS, fold, live_folds, split_into_blocks
+from systile.simulator.folds import fold, live_folds, split_into_blocks
 from systile_dialect.dtypes import Array, DType
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ class _Unit:
 
     def __init__(self, array: SystolicArray, token: DType, seen: CellHistory) -> None:
         self.array, self.seen = array, seen
-        self.holds_sums = DATAFLOWS[array.dataflow][2] == "k"
+        self.holds_sums = array.flow.holds_sums
         shape = array.rows, array.cols
         self.east, self.south = _Wire(*shape, token), _Wire(*shape[::-1], token)
         self.shadow, self.held = np.zeros(shape, token), np.zeros(shape, token)

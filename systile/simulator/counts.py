@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from systile.simulator.folds import DATAFLOWS, OPERAND_AXES, Folds, fold
+from systile.simulator.folds import OPERAND_AXES, Folds, fold, lone_cycles, real_sizes
 from systile.simulator.memory import stall_cycles, traffic
 from systile_dialect.dtypes import Array
 from systile_dialect.layout import ceil_div
@@ -93,27 +93,22 @@ def count(
         return Counts()
     folds = fold(array, m, n, k, batch, elements.per_cell)
     repeats = batch * elements.passes
-    loads, macs, *accesses = (
+    loads, macs, lhs_reads, rhs_reads, result_writes = (
         repeats * _total(folds, axes, live) for axes in ("", "mnk", *OPERAND_AXES)
     )
     rounds = elements.passes * _rounds(array, folds, batch, live)
     period, alone = _pace(array, folds, elements.per_cell)
     busy = (rounds - 1) * period + alone if rounds else 0
-    stalls, moved, held = _memory_counts(array, [(folds, batch)], elements, busy)
-    return Counts(
-        cycles=busy,
-        stall_cycles=stalls,
+    work = Counts(
         useful_macs=macs,
         padding_macs=loads * prod(folds.extents.values()) - macs,
-        peak_macs=busy * array.units * array.rows * array.cols * elements.per_cell,
         block_loads=loads,
         skipped_tiles=repeats * folds.total - loads,
-        lhs_reads=accesses[0],
-        rhs_reads=accesses[1],
-        result_writes=accesses[2],
-        bytes_moved=moved,
-        buffer_bytes=held,
+        lhs_reads=lhs_reads,
+        rhs_reads=rhs_reads,
+        result_writes=result_writes,
     )
+    return _timed(work, array, [(folds, batch)], elements, busy)
 
 
 def count_strips(
@@ -137,31 +132,20 @@ def count_strips(
         longest, slowest = max(longest, period), max(slowest, alone)
         pieces.append((folds, strip.batch))
     busy = (ceil_div(work, array.units * longest) - 1) * longest + slowest
-    stalls, moved, held = _memory_counts(array, pieces, elements, busy)
 
     # A fold that streams a quarter of the whole's rows does a quarter of one of its folds.
-    streamed = DATAFLOWS[array.dataflow][2]
+    streamed = array.flow.streamed
     done = sum(own * getattr(strip, streamed) for strip, own in zip(strips, loads, strict=True))
     skipped = on(1, whole).block_loads - ceil_div(done, getattr(whole, streamed))
-    return replace(
-        total,
-        cycles=busy,
-        stall_cycles=stalls,
-        peak_macs=busy * array.units * array.rows * array.cols * elements.per_cell,
-        skipped_tiles=max(skipped, 0),
-        bytes_moved=moved,
-        buffer_bytes=held,
-    )
+    return _timed(replace(total, skipped_tiles=max(skipped, 0)), array, pieces, elements, busy)
 
 
 def _total(folds: Folds, axes: str, live: Array | None) -> int:
     """The sum, over the folds that run, of the product of their unpadded sizes along `axes`."""
     if live is None:
         return prod((folds.sizes if axis in axes else folds.trips)[axis] for axis in "mnk")
-    weights = []
-    for axis in "mnk":
-        left = folds.sizes[axis] - folds.extents[axis] * np.arange(folds.trips[axis])
-        weights.append(np.minimum(left, folds.extents[axis] if axis in axes else 1))
+    real = {axis: real_sizes(folds.sizes[axis], folds.extents[axis]) for axis in "mnk"}
+    weights = (sizes if axis in axes else np.ones_like(sizes) for axis, sizes in real.items())
     return int(np.einsum("mnk,m,n,k", live, *weights))
 
 
@@ -177,25 +161,27 @@ def _rounds(array: SystolicArray, folds: Folds, batch: int, live: Array | None) 
 
 def _pace(array: SystolicArray, folds: Folds, per_cell: int) -> tuple[int, int]:
     """The cycles from one fold to the next on a unit, and those of a fold on its own."""
-    streamed = DATAFLOWS[array.dataflow][2]
-    stream = folds.extents[streamed] // (per_cell if streamed == "k" else 1)
-    load = 0 if streamed == "k" else array.rows
-    alone = load + stream + array.rows + array.cols - 2
+    stream = folds.extents[array.flow.streamed] // (per_cell if array.flow.holds_sums else 1)
+    alone = lone_cycles(array, stream)
     # A column takes in a weight, or gives out a stationary sum, once a cycle.
     return max(stream, array.rows) if array.double_buffered else alone, alone
 
 
-def _memory_counts(
-    array: SystolicArray, products: Sequence[tuple[Folds, int]], elements: Elements, busy: int
-) -> tuple[int, int, int]:
-    """Stall cycles, bytes moved and bytes held, of batches that follow each other.
+def _timed(
+    work: Counts,
+    array: SystolicArray,
+    products: list[tuple[Folds, int]],
+    elements: Elements,
+    busy: int,
+) -> Counts:
+    """`work` with the time and the traffic of these batches, which together take `busy` cycles.
 
     A step is `rows` cycles of every unit.
     """
     memory = array.memory
     moved, resident, blocks = [0] * 3, [0] * 3, [0] * 3
     for folds, batch in products:
-        step = folds.extents | {DATAFLOWS[array.dataflow][2]: array.rows}
+        step = folds.extents | {array.flow.streamed: array.rows}
         for i, axes in enumerate(OPERAND_AXES):
             flow = traffic(folds, array.loop_order, axes, elements[i], memory.capacities[i])
             block = ceil_div(prod(min(step[a], folds.sizes[a]) for a in axes) * elements[i], 8)
@@ -210,4 +196,11 @@ def _memory_counts(
         for kept, block, capacity in zip(resident, blocks, memory.capacities, strict=True)
     )
     steps = max(ceil_div(busy, array.rows), 1)
-    return stall_cycles(memory, busy, steps, moved, prefetch), sum(moved), int(held)
+    return replace(
+        work,
+        cycles=busy,
+        stall_cycles=stall_cycles(memory, busy, steps, moved, prefetch),
+        peak_macs=busy * array.units * array.rows * array.cols * elements.per_cell,
+        bytes_moved=sum(moved),
+        buffer_bytes=int(held),
+    )

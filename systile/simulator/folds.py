@@ -13,10 +13,25 @@ from systile_dialect.layout import ceil_div
 if TYPE_CHECKING:
     from systile.simulator.array import SystolicArray
 
-DATAFLOWS = {"ws": ("k", "n", "m"), "os": ("m", "n", "k"), "is": ("k", "m", "n")}
-"""The axis that lies down the array, the one that lies across it, and the one that streams."""
 
-STATIONARY = {"ws": "weight", "os": "output", "is": "input"}
+class Dataflow(NamedTuple):
+    """What stays in the cells, and so which of m, n and k lies along each side of the array."""
+
+    stationary: str
+    down: str
+    across: str
+    streamed: str
+
+    @property
+    def holds_sums(self) -> bool:
+        return self.streamed == "k"
+
+
+DATAFLOWS = {
+    "ws": Dataflow("weight", down="k", across="n", streamed="m"),
+    "os": Dataflow("output", down="m", across="n", streamed="k"),
+    "is": Dataflow("input", down="k", across="m", streamed="n"),
+}
 
 OPERAND_AXES = ("mk", "kn", "mn")
 """Of the left operand, the right operand and the result."""
@@ -37,9 +52,9 @@ class Folds(NamedTuple):
 def fold(array: SystolicArray, m: int, n: int, k: int, batch: int = 1, per_cell: int = 1) -> Folds:
     """Folds a product with no empty axis. A cell takes `per_cell` contraction steps a cycle."""
     sizes = {"m": m, "n": n, "k": k}
-    down, across, streamed = DATAFLOWS[array.dataflow]
+    _, down, across, streamed = array.flow
     extents = {down: array.rows, across: array.cols}
-    if streamed == "k":
+    if array.flow.holds_sums:
         extents["k"] = ceil_div(array.depth(k), per_cell) * per_cell
     else:
         extents["k"] *= per_cell
@@ -51,10 +66,27 @@ def fold(array: SystolicArray, m: int, n: int, k: int, batch: int = 1, per_cell:
     return Folds(sizes, extents, {axis: ceil_div(sizes[axis], extents[axis]) for axis in "mnk"})
 
 
-def split_into_blocks(matrix: Array, height: int, width: int) -> Array:
-    """[block row, block column, height, width], padded with zeros."""
+def load_cycles(array: SystolicArray) -> int:
+    """The cycles at the start of a fold that load the stationary operand, if there is one."""
+    return 0 if array.flow.holds_sums else array.rows
+
+
+def lone_cycles(array: SystolicArray, stream: int) -> int:
+    """The cycles of a fold that overlaps no other: it loads, streams so many steps, and drains."""
+    return load_cycles(array) + stream + array.rows + array.cols - 2
+
+
+def real_sizes(size: int, extent: int) -> Array:
+    """How much of each fold along an axis is real. Only the last has padding."""
+    return np.minimum(size - np.arange(0, size, extent), extent)
+
+
+def split_into_blocks(matrix: Array, height: int, width: int, fill: int = 0) -> Array:
+    """[block row, block column, height, width], padded with `fill`."""
     rows, cols = ceil_div(matrix.shape[0], height), ceil_div(matrix.shape[1], width)
-    padded = np.zeros((rows * height, cols * width), matrix.dtype)
+    shape = rows * height, cols * width
+    # A type with no zero would turn a fill of 0 into NaN.
+    padded = np.full(shape, fill, matrix.dtype) if fill else np.zeros(shape, matrix.dtype)
     padded[: matrix.shape[0], : matrix.shape[1]] = matrix
     return padded.reshape(rows, height, cols, width).swapaxes(1, 2)
 

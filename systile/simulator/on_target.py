@@ -37,8 +37,8 @@ def precision_of(op: ir.Operation, logical: Product, target: Target) -> Precisio
         return stated_precision(op, flush=target.matrix_unit.numerics == "tpu")
     if op.name == "stablehlo.dot_general" and 1 in (logical.m, logical.n, logical.k):
         return EXACT  # XLA gives matrix-vector and outer products to the vector unit.
-    config = op.attributes["precision_config"] if "precision_config" in op.attributes else ""
-    levels = [index for index, level in enumerate(LEVELS) if f" {level}>" in str(config)]
+    config = str(op.attributes.get("precision_config", ""))
+    levels = [index for index, level in enumerate(LEVELS) if f" {level}>" in config]
     return LADDERS[target.matrix_unit.numerics][max(levels, default=0)]
 
 
@@ -74,10 +74,8 @@ def elements_of(op: ir.Operation, precision: Precision, target: Target) -> Eleme
 def _speed(dtype: DType, precision: Precision, target: Target) -> float:
     """The rate of one pass on operands of this type, relative to bf16."""
     dtype = np.finfo(dtype).dtype if dtypes.kind(dtype) == "complex" else dtype
-    bf16_rate, exact_rate = (
-        target.peak_ops_per_second(_BF16),
-        target.figures.exact_f32_ops_per_second,
-    )
+    bf16_rate = target.peak_ops_per_second(_BF16)
+    exact_rate = target.figures.exact_f32_ops_per_second
     if precision.rounds(dtype, dtype) and dtypes.bits(dtype) > 16:
         dtype = _BF16 if precision.bits == BF16.bits else _F32
     elif dtype == _F32 and exact_rate:

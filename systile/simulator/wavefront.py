@@ -6,7 +6,6 @@ import numpy as np
 
 from systile.simulator.array import SystolicArray
 from systile.simulator.cells import Frame
-from systile.simulator.folds import DATAFLOWS, STATIONARY
 from systile_dialect.errors import InputError
 from systile_dialect.layout import ceil_div
 
@@ -27,14 +26,13 @@ def wavefront_svg(array: SystolicArray, m: int, n: int, k: int) -> str:
     frames = array.trace(np.ones((m, k)), np.ones((k, n))).frames
     across, down = (size * _CELL + _GAP for size in (array.cols, array.rows))
     per_line = max((_WIDTH - _GAP) // across, 1)
-    streamed = DATAFLOWS[array.dataflow][2]
     legend = {
-        "useful": f"multiply-add, by {streamed}",
+        "useful": f"multiply-add, by {array.flow.streamed}",
         "padding": "multiply-add on padding",
         "idle": "idle",
     }
-    if streamed != "k":
-        legend = {"loading": f"{STATIONARY[array.dataflow]}s on their way in"} | legend
+    if not array.flow.holds_sums:
+        legend = {"loading": f"{array.flow.stationary}s on their way in"} | legend
     source = Path(__file__).with_suffix(".svg.jinja").read_text("utf-8")
     return (
         jinja2.Environment(autoescape=True, trim_blocks=True)

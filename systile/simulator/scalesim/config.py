@@ -9,6 +9,7 @@ from pathlib import Path
 
 from systile.simulator.array import SystolicArray
 from systile.simulator.counts import Counts
+from systile.simulator.folds import DATAFLOWS
 from systile.simulator.memory import Memory
 from systile.simulator.scalesim.stalls import Links, can_follow, waits
 from systile.simulator.scalesim.text import positive, read_text
@@ -76,7 +77,7 @@ def read_config(path: str | PathLike[str]) -> Config:
         if settings.switch(name)
     )
     rows, cols = settings.number("ArrayHeight"), settings.number("ArrayWidth")
-    dataflow = settings.choice("Dataflow", ("ws", "os", "is"))
+    dataflow = settings.choice("Dataflow", tuple(DATAFLOWS))
     lhs, rhs, result = (settings.buffer(name) for name in ("Ifmap", "Filter", "Ofmap"))
     is_limited = settings.choice("InterfaceBandwidth", ("calc", "user"), "calc") == "user"
     # There is one figure for each memory bank.

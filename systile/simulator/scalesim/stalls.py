@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from systile.simulator.array import SystolicArray
-from systile.simulator.folds import DATAFLOWS
+from systile.simulator.folds import load_cycles, lone_cycles, real_sizes, split_into_blocks
 from systile.simulator.kernel.compiling import compiled
 from systile.simulator.scalesim.topology import Layer
 from systile_dialect.dtypes import Array
@@ -42,14 +42,9 @@ class _Operand(NamedTuple):
 
 def _trips(array: SystolicArray, layer: Layer) -> tuple[int, int, int]:
     """The folds across the array, those down it, and the cycles of one."""
-    down, across, streamed = (getattr(layer.product, axis) for axis in DATAFLOWS[array.dataflow])
-    period = _load(array) + streamed + array.rows + array.cols - 2
-    return ceil_div(across, array.cols), ceil_div(down, array.rows), period
-
-
-def _load(array: SystolicArray) -> int:
-    """The cycles at the start of a fold that load the stationary operand, if there is one."""
-    return 0 if array.dataflow == "os" else array.rows
+    sizes, (_, down, across, streamed) = layer.product._asdict(), array.flow
+    period = lone_cycles(array, sizes[streamed])
+    return ceil_div(sizes[across], array.cols), ceil_div(sizes[down], array.rows), period
 
 
 def can_follow(array: SystolicArray, layer: Layer) -> bool:
@@ -62,15 +57,15 @@ def can_follow(array: SystolicArray, layer: Layer) -> bool:
 
 def waits(array: SystolicArray, links: Links, layer: Layer) -> tuple[int, int]:
     """The stall cycles and the elements moved, for one product of a layer."""
-    _, m, n, k = layer.product
-    sizes, (down, across, streamed) = {"m": m, "n": n, "k": k}, DATAFLOWS[array.dataflow]
-    trips, load = _trips(array, layer), _load(array)
+    sizes, (_, down, across, streamed) = layer.product._asdict(), array.flow
+    trips, load = _trips(array, layer), load_cycles(array)
     period = trips[2]
 
     def arranged(addresses: Array, axes: str, wanted: str) -> Array:
-        return addresses if axes == wanted else addresses.T
+        return (addresses if axes == wanted else addresses.T).astype(np.int32)
 
     fetches, durations, moved = [], [], 0
+    _, _, n, k = layer.product
     matrices = (layer.input_addresses(), "mk"), (np.arange(k * n).reshape(k, n), "kn")
     for (addresses, axes), capacity, rate in zip(
         matrices, array.memory.capacities, links, strict=False
@@ -99,13 +94,6 @@ def waits(array: SystolicArray, links: Links, layer: Layer) -> tuple[int, int]:
     return int(stalls[0]), moved + int(written.sum())
 
 
-def _strips(matrix: Array, lanes: int) -> Array:
-    """[strip, row, lane]: the matrix cut into strips of columns, of which the last is filled up."""
-    rest = -matrix.shape[1] % lanes
-    filled = np.pad(matrix.astype(np.int32), [(0, 0), (0, rest)], constant_values=_NOTHING)
-    return filled.reshape(len(matrix), -1, lanes).swapaxes(0, 1)
-
-
 def _skewed(rows: Array, delay: int, length: int) -> Array:
     """Each lane one cycle behind the lane before it, over `length` cycles."""
     *others, count, lanes = rows.shape
@@ -117,7 +105,7 @@ def _skewed(rows: Array, delay: int, length: int) -> Array:
 
 def _streamed(matrix: Array, lanes: int, delay: int, period: int) -> _Operand:
     """An operand whose rows enter the array one after another. Its strips are folds down it."""
-    strips = _strips(matrix, lanes)
+    (strips,) = split_into_blocks(matrix, len(matrix), lanes, _NOTHING)
     stacked = strips.reshape(-1, lanes)
     fetched = _skewed(stacked, 0, len(stacked) + lanes - 1)
     return _Operand(fetched[fetched != _NOTHING], _skewed(strips, delay, period)[None])
@@ -125,25 +113,19 @@ def _streamed(matrix: Array, lanes: int, delay: int, period: int) -> _Operand:
 
 def _stationary(matrix: Array, array: SystolicArray, period: int) -> _Operand:
     """An operand of which a block is loaded at the start of each fold, its last row first."""
-    strips = _strips(matrix, array.cols)
-    filled = np.pad(
-        strips, [(0, 0), (0, -len(matrix) % array.rows), (0, 0)], constant_values=_NOTHING
-    )
-    blocks = filled.reshape(len(strips), -1, array.rows, array.cols)[:, :, ::-1]
+    blocks = split_into_blocks(matrix, array.rows, array.cols, _NOTHING)
+    strips = blocks.swapaxes(0, 1)
     idle = [(0, 0), (0, 0), (0, period - array.rows), (0, 0)]
-    return _Operand(strips[strips != _NOTHING], np.pad(blocks, idle, constant_values=_NOTHING))
+    wanted = np.pad(strips[:, :, ::-1], idle, constant_values=_NOTHING)
+    return _Operand(strips[strips != _NOTHING], wanted)
 
 
 def _written(array: SystolicArray, sizes: dict[str, int], trips: tuple[int, int, int]) -> Array:
     """How many sums leave the array in each cycle of each fold."""
-    down, across, streamed = DATAFLOWS[array.dataflow]
-
-    def used(size: int, lanes: int) -> Array:
-        return np.minimum(size - np.arange(0, size, lanes), lanes)
-
-    widths = used(sizes[across], array.cols)[:, None, None]
-    if streamed == "k":
-        heights = used(sizes[down], array.rows)[None, :, None]
+    _, down, across, streamed = array.flow
+    widths = real_sizes(sizes[across], array.cols)[:, None, None]
+    if array.flow.holds_sums:
+        heights = real_sizes(sizes[down], array.rows)[None, :, None]
         first = sizes["k"] - 1 + array.rows - heights
     else:
         heights, first = np.array(sizes[streamed]), np.array(2 * array.rows - 1)

@@ -97,7 +97,8 @@ def format_topology(layers: Iterable[Layer]) -> str:
             raise InputError(f"the topology would have more than {_MOST_ROWS:,} rows")
         name = re.sub(r"[^\w.]", "_", layer.name, flags=re.ASCII)
         if m * n * k:
-            lines += [f"{name}{f'_{i}' * (batch > 1)},{m},{n},{k}," for i in range(batch)]
+            names = [name] if batch == 1 else [f"{name}_{index}" for index in range(batch)]
+            lines += [f"{each},{m},{n},{k}," for each in names]
     return "\n".join(lines) + "\n"
 
 
