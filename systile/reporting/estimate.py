@@ -61,7 +61,7 @@ class Buffer(NamedTuple):
     @property
     def cost(self) -> Cost:
         padded = self.layout.padded_bytes
-        logical, certain = self.layout.logical_bytes, padded * self.certain
+        logical, certain = self.layout.logical_bytes, padded if self.certain else 0
         return Cost(logical_bytes=logical, padded_bytes=padded, certain_bytes=certain)
 
 
@@ -227,7 +227,7 @@ class Estimate:
 
     def _badness(self, cost: Cost) -> tuple[float, float, int]:
         waste = self.waste_share(cost)
-        return waste * (waste >= NOTABLE), cost.seconds, cost.padded_bytes
+        return waste if waste >= NOTABLE else 0, cost.seconds, cost.padded_bytes
 
     @cached_property
     def lines(self) -> list[Row[tuple[str, int]]]:

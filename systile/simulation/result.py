@@ -91,14 +91,12 @@ class Simulation:
 
     def layers(self) -> list[Layer]:
         """Each product, with its calls as a batch."""
-        return [
-            Layer(
-                f"{run.op}_{index}"
-                + (f"_{PurePath(run.where.file).name}_{run.where.line}" if run.where else ""),
-                run.product._replace(batch=run.product.batch * run.calls),
-            )
-            for index, run in enumerate(self.products)
-        ]
+        layers = []
+        for index, run in enumerate(self.products):
+            place = f"_{PurePath(run.where.file).name}_{run.where.line}" if run.where else ""
+            product = run.product._replace(batch=run.product.batch * run.calls)
+            layers.append(Layer(f"{run.op}_{index}{place}", product))
+        return layers
 
     def to_topology(self) -> str:
         """The products as a GEMM topology CSV for SCALE-Sim."""

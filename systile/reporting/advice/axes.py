@@ -56,7 +56,7 @@ def _reshaped(target: Target, buffers: list[Buffer], is_settled: bool) -> Advice
     is_column = shape[-1] == 1 and tensor.role != "temporary"  # Moving that axis takes no copy.
     is_risky = not (is_settled or is_column) and as_written >= _RISKY_FACTOR * then
     saved = max(layout.padded_bytes - then, 0) * len(buffers)
-    at_risk = (as_written - then) * len(buffers) * is_risky
+    at_risk = (as_written - then) * len(buffers) if is_risky else 0
     return Advice(kind, title, detail, site, bytes_saved=saved, bytes_at_risk=at_risk)
 
 

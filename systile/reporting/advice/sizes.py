@@ -30,7 +30,9 @@ def on_sizes(estimate: Estimate) -> Iterator[Advice]:
         if uneven := [step for step in steps if size % step]:
             dimension = _Dimension(estimate, size, ties.multiples[size])
             # More trips of a loop are never free.
-            rules = [dimension.shrunk] + [dimension.grown] * (size not in ties.trips)
+            rules = (
+                [dimension.shrunk] if size in ties.trips else [dimension.shrunk, dimension.grown]
+            )
             for rule in rules:
                 if advice := next(filter(None, map(rule, uneven)), None):
                     yield advice

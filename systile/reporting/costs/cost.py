@@ -75,7 +75,8 @@ def cost_of(work: Work, target: Target) -> Cost:
     seconds = timing.seconds(demand)
     fetching = share(usage.traffic_bytes, target.figures.hbm_bytes_per_second or 0)
     limits = [timing.compute(demand), max(fetching, timing.loading(demand)), timing.fixed(demand)]
-    compute, memory, launch = (seconds * (i == limits.index(max(limits))) for i in range(3))
+    largest = limits.index(max(limits))
+    compute, memory, launch = (seconds if index == largest else 0.0 for index in range(3))
     return Cost(
         seconds,
         seconds - timing.seconds(usage.unpadded),

@@ -32,7 +32,8 @@ def source_lines(file: str) -> list[str]:
 
 def padded(cost: Cost) -> str:
     """The padded size, with a `~` if part of it depends on XLA's choice of layouts."""
-    return "~" * (cost.certain_bytes < cost.padded_bytes) + units.size(cost.padded_bytes)
+    size = units.size(cost.padded_bytes)
+    return f"~{size}" if cost.certain_bytes < cost.padded_bytes else size
 
 
 def peak_range(estimate: Estimate) -> str:

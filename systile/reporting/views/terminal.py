@@ -56,7 +56,8 @@ def _totals(estimate: Estimate) -> Table:
     cost, table = estimate.cost, Table.grid(padding=(0, 2))
     bound = f", {cost.bound}-bound" if cost.bound else ""
     table.add_row("time", f"{units.duration(cost.seconds)}{bound} ({labels.calibration(estimate)})")
-    table.add_row("peak memory", Text(labels.peak(estimate), "bold red" * (estimate.fits is False)))
+    alarm = "bold red" if estimate.fits is False else ""
+    table.add_row("peak memory", Text(labels.peak(estimate), alarm))
     table.add_row(
         "padding",
         f"{units.percent(cost.waste)} of {labels.padded(cost)} in all buffers; "
@@ -76,16 +77,15 @@ def _costs(heading: str, costs: Sequence[tuple[str, Cost]], rows: int) -> Table:
     table = _table(heading, _FIGURES)
     for name, cost in costs[:rows]:
         timed, stored = bool(cost.seconds), bool(cost.padded_bytes)
+        shown = name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
         table.add_row(
-            _text(
-                name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}", "cyan"
-            ),
+            _text(shown, "cyan"),
             units.duration(cost.seconds) if timed else "-",
             units.duration(cost.padding_seconds) if cost.padding_seconds >= 1e-9 else "-",
             cost.bound or "-",
             units.percent(cost.utilisation),
             units.size(cost.logical_bytes) if stored else "-",
-            Text(labels.padded(cost) if stored else "-", "yellow" * (cost.waste >= 0.25)),
+            Text(labels.padded(cost) if stored else "-", "yellow" if cost.waste >= 0.25 else ""),
         )
     if len(costs) > rows:
         table.add_row(Text(f"and {len(costs) - rows} more", "dim"))
@@ -95,10 +95,10 @@ def _costs(heading: str, costs: Sequence[tuple[str, Cost]], rows: int) -> Table:
 def _comparison(estimates: Sequence[Estimate]) -> Table:
     table = _table("target", ("time", "bound", "MXU", "padding", "peak memory"))
     for estimate in estimates:
-        cost = estimate.cost
+        cost, time = estimate.cost, units.duration(estimate.cost.seconds)
         table.add_row(
             _text(estimate.target.name, "cyan"),
-            units.duration(cost.seconds) + " (uncalibrated)" * (estimate.mean_error is None),
+            f"{time} (uncalibrated)" if estimate.mean_error is None else time,
             cost.bound or "-",
             units.percent(cost.utilisation),
             units.percent(cost.waste),
