@@ -14,7 +14,7 @@ from systile.reporting.costs.work import Work, work_of
 from systile.reporting.dataflow.fusion import Kernel, fuse
 from systile.reporting.dataflow.graph import Graph, Tensor, Vertex
 from systile.reporting.dataflow.kinds import CONVOLUTIONS
-from systile.reporting.dataflow.sites import Site, sites_in
+from systile.reporting.dataflow.sites import Site, installed_model, site_of
 from systile_dialect import dtypes
 from systile_dialect.layout import Layout
 from systile_dialect.orders import chosen_layout
@@ -85,8 +85,8 @@ class Schedule:
         self.graph = graph
         self.kernels = fuse(graph.main)
         self.memory = MemoryPlan(graph.main, self.kernels)
-        site_of = sites_in(graph.module.operation)
-        self.site: Callable[[Vertex], Site] = cache(lambda node: site_of(node.op.location))
+        model = installed_model(graph.module.operation)
+        self.site: Callable[[Vertex], Site] = cache(lambda node: site_of(node.op.location, model))
         convolutions = [node for node in graph.main.walk() if node.kind in CONVOLUTIONS]
         images = (tensor for node in convolutions for tensor in (node.operands[0], *node.results))
         orders = {tensor.minor for tensor in images if tensor.minor}

@@ -53,10 +53,6 @@ def holds(labels: Array, classes: Sequence[int]) -> Array:
     return found
 
 
-def _present(labels: Array, count: int) -> list[int]:
-    return [label for label in range(count) if (labels == label).any()]
-
-
 def _classify(array: Array) -> tuple[Array, list[Range]]:
     """Zeros, hugely negative floats and the rest."""
     one_class = uniform(array.ndim)
@@ -144,7 +140,7 @@ def _join(arrays: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, list[tu
     joined = arrays[0]
     for array, size in zip(arrays[1:], sizes[1:], strict=True):
         joined = joined * np.uint8(size) + array
-    present = _present(joined, prod(sizes))
+    present = [label for label in range(prod(sizes)) if (joined == label).any()]
     numbers = np.zeros(prod(sizes), np.uint8)
     numbers[present] = range(len(present))
     return numbers[joined], [tuple(map(int, np.unravel_index(label, sizes))) for label in present]

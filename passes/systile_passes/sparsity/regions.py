@@ -147,7 +147,8 @@ class Region:
         """Adds an output, if one place follows every input and precedes every output's readers."""
         reader, first = output.value.owner.operation, self.first_output
         first = reader if reader.is_before_in_block(first) else first
-        later = {v for op in _from(first) for v in op.results} - {op.result for op in between}
+        onwards = (op for op in operations(first.block) if not op.is_before_in_block(first))
+        later = {v for op in onwards for v in op.results} - {op.result for op in between}
         inputs = {*self.inputs, *(v for v in reader.operands if v not in self.cone)}
         if not inputs & later:
             self.cone.update((op.result, op) for op in between)
@@ -170,7 +171,3 @@ class Region:
                 self._visit(Cut(operand, followed(link, visit.roles)))
         elif op and self.known.of(value) is None:
             self.can_be_cut = False
-
-
-def _from(first: ir.Operation) -> list[ir.Operation]:
-    return [op for op in operations(first.block) if not op.is_before_in_block(first)]

@@ -8,8 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -41,12 +40,7 @@ class _Frame(NamedTuple):
     line: int
 
 
-def sites_in(module: ir.Operation) -> Callable[[ir.Location], Site]:
-    """How to find the site of an op of this module."""
-    return partial(site_of, model=_installed_model(module))
-
-
-def site_of(location: ir.Location, model: str = "") -> Site:
+def site_of(location: ir.Location, model: str) -> Site:
     """An op's scope, and its innermost line in user code or in the installed package `model`."""
     path, stack = _path_and_stack(location)
     # Frames beyond systile's own are those of the call to `report`, not of the model.
@@ -60,7 +54,7 @@ def site_of(location: ir.Location, model: str = "") -> Site:
     return Site(frame.file, frame.line, tuple(scope))
 
 
-def _installed_model(module: ir.Operation) -> str:
+def installed_model(module: ir.Operation) -> str:
     """The package that holds the model, if nearly all work lies behind one line of the user's.
 
     Of the packages under that line, it is the one whose ops come from the most distinct lines. That
