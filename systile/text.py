@@ -4,6 +4,11 @@ from io import StringIO
 from typing import Any
 
 
+def plural(count: int, noun: str) -> str:
+    """A count with its noun, as in `1 mask` and `1,024 masks`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def printable(text: str) -> str:
     """The text with `?` for each unprintable character.
 

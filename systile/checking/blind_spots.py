@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking import rounding
-from systile.checking.elements import unequal_bits
+from systile.checking.elements import are_alike, same_bits
 from systile.checking.pairing import Pairing, computing_ops
 from systile.checking.running import Runner, Visit
-from systile.checking.verdict import counted
+from systile.text import plural
 from systile_dialect import attributes
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array, is_inexact
@@ -27,9 +27,7 @@ def blind_spots(runner: Runner) -> tuple[str, ...]:
     """Notes on the results that are not finite, and on the ops that could not matter."""
     ops = [op for op in computing_ops(runner.program.module.operation) if rounding.method_of(op)]
     influence = _Influence(runner)
-    return tuple(
-        filter(None, [_all_special(runner.run(influence)), *_unseen(ops, influence, "op")])
-    )
+    return (*_all_special(influence.results), *_unseen(ops, influence, "op"))
 
 
 def unseen_changes(before: Runner, after: Runner) -> tuple[str, ...]:
@@ -39,30 +37,29 @@ def unseen_changes(before: Runner, after: Runner) -> tuple[str, ...]:
     changed = [op for op in ops if op not in pairing.twins or pairing.exits.get(op)]
     if not (changed := [op for op in changed if rounding.method_of(op)]):
         return ()
-    influence = _Influence(before)
-    before.run(influence)
-    return tuple(filter(None, _unseen(changed, influence, "changed op")))
+    return tuple(_unseen(changed, _Influence(before), "changed op"))
 
 
-def _unseen(ops: Sequence[ir.Operation], influence: _Influence, noun: str) -> list[str]:
+def _unseen(ops: Sequence[ir.Operation], influence: _Influence, noun: str) -> Iterator[str]:
+    """A note on those of the ops that did not run, and one on those that made no difference."""
     reached = influence.behind_results(only_felt=False)
     idle = reached - influence.ran
     lost = (influence.ran & reached & influence.after_arguments()) - influence.behind_results()
-    return [
-        _listed([op for op in ops if op in idle], noun, "did not run"),
-        _listed([op for op in ops if op in lost], noun, "could not matter to the results"),
-    ]
+    for unseen, what in ((idle, "did not run"), (lost, "could not matter to the results")):
+        if found := [op for op in ops if op in unseen]:
+            yield _listed(found, noun, what)
 
 
 class _Influence:
-    """Watches a run for the operands that ever made a difference to their op."""
+    """Runs a program, and notes the operands that ever made a difference to their op."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.ran: set[ir.Operation] = set()
         self.felt: set[tuple[ir.Operation, int]] = set()
+        self.results = runner.run(self._watch)
 
-    def __call__(self, visit: Visit) -> None:
+    def _watch(self, visit: Visit) -> None:
         op = visit.op
         self.ran.add(op)
         unknown = [i for i in range(len(visit.operands)) if (op, i) not in self.felt]
@@ -100,9 +97,7 @@ class _Influence:
 def _is_lost(index: int, operands: Sequence[Array], result: Array) -> bool:
     """Whether the result is just another operand, or is uniform although this one is not."""
     own = operands[index]
-    others = [
-        x for x in operands if x is not own and (x.shape, x.dtype) == (result.shape, result.dtype)
-    ]
+    others = [x for x in operands if x is not own and are_alike(x, result)]
     if any(_are_same(x, result) and not _are_same(own, result) for x in others):
         return True
     return _is_uniform(result) and not _is_uniform(own)
@@ -110,12 +105,8 @@ def _is_lost(index: int, operands: Sequence[Array], result: Array) -> bool:
 
 def _are_same(a: Array, b: Array) -> bool:
     """Whether two arrays have the same bits. It tries a few elements first, which is quicker."""
-    if (a.shape, a.dtype) != (b.shape, b.dtype):
-        return False
-    return not (
-        unequal_bits(a.squeeze().flat[:_SAMPLE], b.squeeze().flat[:_SAMPLE]).any()
-        or unequal_bits(a, b).any()
-    )
+    samples = ([x.squeeze().flat[:_SAMPLE]] for x in (a, b))
+    return same_bits(*samples) and same_bits([a], [b])
 
 
 def _is_uniform(x: Array) -> bool:
@@ -128,23 +119,21 @@ def _is_uniform(x: Array) -> bool:
 
 
 def _listed(ops: Sequence[ir.Operation], noun: str, what: str) -> str:
-    if not ops:
-        return ""
     places = [(attributes.kind_of(op), user_line(op.location)) for op in ops]
     named = [f"'{name}' at {where}" if where else f"'{name}'" for name, where in places]
     named = list(dict.fromkeys(named))
     more = ", ..." if len(named) > _MOST_NAMED else ""
-    claim = f"{counted(len(ops), noun)} {what} on these arguments"
+    claim = f"{plural(len(ops), noun)} {what} on these arguments"
     return f"{claim}, so a fault there may not show: {', '.join(named[:_MOST_NAMED])}{more}"
 
 
-def _all_special(results: Sequence[Array]) -> str:
+def _all_special(results: Sequence[Array]) -> tuple[str, ...]:
     blind = [
         str(number)
         for number, x in enumerate(results)
         if x.size and is_inexact(x.dtype) and not np.isfinite(x).any()
     ]
     if not blind:
-        return ""
+        return ()
     which = f"result{'s' * (len(blind) > 1)} {', '.join(blind[:8])}{', ...' * (len(blind) > 8)}"
-    return f"these arguments make all of {which} NaN or infinite, which can hide a fault"
+    return (f"these arguments make all of {which} NaN or infinite, which can hide a fault",)

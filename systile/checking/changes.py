@@ -10,27 +10,25 @@ Both programs are computed in float64, and only the changed ops are allowed to r
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.checking.elements import finite_size, same_bits, unequal_bits
+from systile.checking.elements import are_alike, finite_size, same_bits, unequal_bits
 from systile.checking.envelope import Effort, Envelope, Outlier
 from systile.checking.pairing import RUNS_OTHER_OPS, Pairing
 from systile.checking.rounding import holds_floats, short_name
 from systile.checking.running import Runnable, Runner, Visit, Watcher
-from systile.checking.shadow import Shadow, freedom_of_changes
-from systile.checking.stepping import Recording, are_alike
+from systile.checking.shadow import TO_INTEGER, Shadow, freedom_of_changes
+from systile.checking.stepping import Recording
 from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.traversal import TERMINATORS, body, operations, terminator
 
 _FLOOR = 2.0**-32
 """Times `1 + |x|`: a difference that float64's own rounding may cause."""
-_TO_INTEGER = frozenset({"floor", "ceil", "round_nearest_even", "round_nearest_afz"})
 _LARGEST_REGION = 64
 _FOR_A_REGION = Effort(fewest_runs=4, most_runs=8)
 _FOR_THE_PROGRAM = Effort(fewest_runs=4, most_runs=64, elements=5e7)
@@ -67,7 +65,7 @@ def first_excess(before: Runner, after: Runner, actual: Sequence[Array]) -> Exce
     """
     pairing = Pairing(before, after)
     differing: set[ir.Operation] = set()
-    results = _in_step(before, after, pairing, lambda visit, *_: differing.add(visit.op))
+    results = _in_step(before, after, pairing, lambda visit, _: differing.add(visit.op))
     if not differing and same_bits(results, actual):
         return None
 
@@ -115,25 +113,23 @@ def _in_step(
     before: Runner,
     after: Runner,
     pairing: Pairing,
-    on_difference: Callable[[Visit, int, Drift], object],
+    on_difference: Callable[[Visit, Drift], object],
     on_visit: Callable[[Visit], object] = lambda visit: None,
 ) -> list[Array]:
     """Runs `before`, which at the end of each changed region goes on with the other's values."""
     trace = Recording(after, {pairing.twins[op]: pairing.twins[op] for op in pairing.exits})
     after.run(trace)
-    counts: Counter[ir.Operation] = Counter()
 
     def take_over(visit: Visit) -> list[Array] | None:
         on_visit(visit)
         op = visit.op
-        count, counts[op] = counts[op], counts[op] + 1
         recorded = trace.results[pairing.twins[op]] if op in pairing.exits else ()
-        if count >= len(recorded):
+        if visit.trip >= len(recorded):
             return None
-        ours, theirs = list(map(before.real, op.results, visit.results)), recorded[count]
+        ours, theirs = list(map(before.real, op.results, visit.results)), recorded[visit.trip]
         if not all(map(are_alike, ours, theirs)) or same_bits(ours, theirs):
             return None
-        on_difference(visit, count, list(zip(ours, theirs, strict=True)))
+        on_difference(visit, list(zip(ours, theirs, strict=True)))
         return list(map(before.with_real, op.results, visit.results, theirs))
 
     try:
@@ -158,12 +154,12 @@ class _Settling:
         if visit.op in self._wanted:
             self._latest[visit.op] = visit
 
-    def judge(self, visit: Visit, count: int, drift: Drift) -> None:
+    def judge(self, visit: Visit, drift: Drift) -> None:
         op = visit.op
         if op not in self._differing:
-            self.drifts[op, count] = drift
+            self.drifts[op, visit.trip] = drift
         elif op not in self.unsettled and (rounding := self._as_rounding(visit, drift)):
-            self.drifts[op, count] = rounding
+            self.drifts[op, visit.trip] = rounding
         else:
             self.unsettled.add(op)
 
@@ -189,7 +185,7 @@ class _Replay(Runnable):
 
     def run(self, watcher: Watcher | None = None, *, arguments: object = None) -> list[Array]:
         values: dict[ir.Value, Array] = {}
-        for op, first_operands, _, evaluate in self._visits:
+        for op, first_operands, _, evaluate, _ in self._visits:
             operands = list(map(values.get, op.operands, first_operands))
             visit = Visit(op, operands, evaluate(operands), evaluate)
             results = (watcher and watcher(visit)) or visit.results
@@ -209,17 +205,15 @@ class _Showing(Runnable):
     def run(
         self, watcher: Watcher | None = None, *, arguments: Sequence[Array] | None = None
     ) -> list[Array]:
-        runner, counts = self._runner, Counter[ir.Operation]()
+        runner, shown = self._runner, set(self._shown)
         seen: dict[ir.Value, Array] = {}
-        shown = set(self._shown)
 
         def watch(visit: Visit) -> Sequence[Array]:
             op = visit.op
             results = (watcher and watcher(visit)) or visit.results
-            if drift := self._drifts.get((op, counts[op])):
+            if drift := self._drifts.get((op, visit.trip)):
                 moved = map(_drifted, map(runner.real, op.results, results), drift)
                 results = list(map(runner.with_real, op.results, results, moved))
-            counts[op] += 1
             seen.update(each for each in zip(op.results, results, strict=True) if each[0] in shown)
             return results
 
@@ -249,7 +243,7 @@ def _shown_values(
     pending: list[tuple[ir.Value, int | None]] = [
         (x, i) for i, x in returned if not holds_floats(x)
     ]
-    pending += [(op.result, None) for op in operations(block) if short_name(op) in _TO_INTEGER]
+    pending += [(op.result, None) for op in operations(block) if short_name(op) in TO_INTEGER]
     shown, seen = [], set()
     while pending:
         value, output = pending.pop()
@@ -258,7 +252,7 @@ def _shown_values(
             continue
         seen.add(op)
         # What reaches an argmax may rightly change, as when the softmax before it is dropped.
-        if pairing.exits.get(op) and not (op in unsettled and short_name(op) in _TO_INTEGER):
+        if pairing.exits.get(op) and not (op in unsettled and short_name(op) in TO_INTEGER):
             continue
         for operand, twin in zip(op.operands, pairing.twins[op].operands, strict=True):
             if not holds_floats(operand):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking.elements import distance
 from systile.checking.envelope import Envelope
-from systile.checking.equivalence import at_output, first_difference, unbounded, within
-from systile.checking.running import Runner
+from systile.checking.equivalence import blamed, first_difference, unbounded, within
+from systile.checking.running import Runner, editable
 from systile.checking.stepping import Recording, Stepping
-from systile.checking.verdict import Divergence, Finding, counted
+from systile.checking.verdict import Divergence, Finding
 from systile.program import Program
+from systile.text import plural
 from systile_dialect import builder, dtypes
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import SystileError, UnsupportedError
@@ -54,20 +54,20 @@ def device_leg(originals: Sequence[Runner], runner: Runner, expected: Sequence[A
         for number, pair in enumerate(zip(actual, plain, strict=True)):
             outside[number] &= distance(*pair) > envelope.tolerance(number)
         notes += (
-            f"XLA departs from the interpreter in {counted(count, 'element')}, "
+            f"XLA departs from the interpreter in {plural(count, 'element')}, "
             "but does the same without tiling",
         )
     if not (outlier := envelope.first(outside)):
         return Finding("PJRT", "passed", f"{on}, {within(envelope)}", notes=notes)
     culprit = _first_wrong_op(runner, geometry)
-    divergence = culprit or at_output(reference, outlier, expected, actual, _NAMES)
+    divergence = blamed(culprit, reference, outlier, expected, actual, _NAMES)
     summary = f"{on}, PJRT and the interpreter differ by more than rounding explains"
-    return Finding("PJRT", "failed", summary, replace(divergence, output=outlier.output))
+    return Finding("PJRT", "failed", summary, divergence)
 
 
 def _run(program: Program, arguments: Sequence[Array]) -> list[Array]:
     if CUTS in program.main.attributes:  # The interpreter's results are not cut either.
-        program = Program(program.transformed([]), target=program.target, source=program.source)
+        program = editable(program)
         del program.main.attributes[CUTS]
     return [np.asarray(result) for result in program.run(*arguments)]
 
@@ -89,17 +89,15 @@ def _first_wrong_op(runner: Runner, device: Target) -> Divergence | None:
 
     Runs again with the values of `main` as results. A loop counts as one op.
     """
-    tiled = runner.program
-    exposed = Program(tiled.transformed([]), target=tiled.target, source=tiled.source)
+    exposed = editable(runner.program)
     block = body(exposed.main)
-    pairs = zip(operations(body(tiled.main)), operations(block), strict=True)
+    pairs = zip(operations(body(runner.program.main)), operations(block), strict=True)
     shown = {op: copy for op, copy in pairs if _can_be_returned(op)}
     end = terminator(block)
     with end.context, end.location, ir.InsertionPoint(end):
         values = [value for copy in shown.values() for value in copy.results]
         plain = [UnpackOp.build(value) if lattice_of(value) else value for value in values]
-        builder.create_op("func.return", [], plain)
-        end.erase()
+        builder.set_returned(block, plain)
         builder.update_function_type(exposed.main)
         if "res_attrs" in exposed.main.attributes:
             del exposed.main.attributes["res_attrs"]

@@ -56,10 +56,17 @@ def unequal_bits(a: Array, b: Array) -> Array:
     return np.asarray(differs & ((a == a) | (b == b))) if differs.any() else differs
 
 
+def are_alike(a: object, b: object) -> bool:
+    """Whether both are arrays, of one shape and type."""
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return False
+    return (a.shape, a.dtype) == (b.shape, b.dtype)
+
+
 def same_bits(expected: Sequence[Array], actual: Sequence[Array]) -> bool:
     """Whether two lists hold arrays of the same types, shapes and elements."""
     return len(expected) == len(actual) and all(
-        (a.dtype, a.shape) == (b.dtype, b.shape) and not unequal_bits(a, b).any()
+        are_alike(a, b) and not unequal_bits(a, b).any()
         for a, b in zip(expected, actual, strict=True)
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from systile.checking.elements import distance, first_index, flushed_below, widened
 from systile.checking.running import Runner
-from systile.checking.shadow import Shadow, freedom_of_all
+from systile.checking.shadow import Shadow, freedom_of
 from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.target import Target
@@ -51,7 +51,7 @@ class Envelope:
 
         `device` computed the results that are to be judged. None means the interpreter.
         """
-        shadow = Shadow(native.shadow(), freedom_of_all(native.ops, device))
+        shadow = Shadow(native.shadow(), {op: freedom_of(op, device) for op in native.ops})
         envelope = cls(shadow, [result.dtype for result in expected], Effort())
         envelope.include(expected)
         return envelope

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from systile.checking.elements import first_index, same_bits, unequal_bits
 from systile.checking.envelope import Envelope, Outlier
 from systile.checking.running import Runner
 from systile.checking.stepping import Recording, Stepping
-from systile.checking.verdict import Divergence, Finding, counted
+from systile.checking.verdict import Divergence, Finding
 from systile.program import Program
 from systile.simulator.array import SystolicArray
+from systile.text import plural
 from systile_dialect import attributes
 from systile_dialect.dtypes import Array
 from systile_dialect.locations import user_line
@@ -30,9 +32,7 @@ from systile_passes.inlining import inline_calls
 Names = tuple[str, str]
 
 
-def compare(
-    expected: Program, actual: Program, arguments: Sequence[Any], names: Names = ("before", "after")
-) -> Finding:
+def compare(expected: Program, actual: Program, arguments: Sequence[Any]) -> Finding:
     """Whether `actual` computes what `expected` does on these arguments, up to rounding.
 
     Either may be at any stage of the pipeline. Unspecified padding holds NaN.
@@ -44,7 +44,7 @@ def compare(
         Runner(_inlined(p.for_arguments(*arrays)), arrays, array) for p in (expected, actual)
     )
     with np.errstate(all="ignore"):
-        finding = equivalence(reference, reference.run(), runner, runner.run(), names)
+        finding = equivalence(reference, reference.run(), runner, runner.run(), ("before", "after"))
         unseen = unseen_changes(reference, runner) if finding else ()
     return replace(finding, notes=(*finding.notes, *unseen))
 
@@ -104,12 +104,12 @@ def equivalence(
     envelope = Envelope.of(reference, expected, None)
     if not (outlier := envelope.first(envelope.outliers(actual))):
         return Finding(name, "passed", within(envelope), notes=unbounded(envelope))
-    divergence = stepped().culprit() or at_output(reference, outlier, expected, actual, names)
-    return Finding(name, "failed", failure, replace(divergence, output=outlier.output))
+    divergence = blamed(stepped().culprit(), reference, outlier, expected, actual, names)
+    return Finding(name, "failed", failure, divergence)
 
 
 def _op_by_op(steps: Stepping, names: Names) -> str:
-    values = counted(steps.compared, "value")
+    values = plural(steps.compared, "value")
     if not steps.rounded:
         return f"{names[1]} and {names[0]} give the same bits in {values}"
     return f"op by op, {steps.rounded:,} of {values} differ, and only by their own rounding"
@@ -130,15 +130,18 @@ def first_difference(expected: Sequence[Array], actual: Sequence[Array]) -> Outl
     return None
 
 
-def at_output(
+def blamed(
+    culprit: Divergence | None,
     runner: Runner,
     outlier: Outlier,
     expected: Sequence[Array],
     actual: Sequence[Array],
     names: Names,
 ) -> Divergence:
-    """Blames the op that yields the result, where no earlier one is known to be wrong."""
+    """Blames a wrong result on the `culprit`, or else on the op that yields that result."""
     number, index, tolerance = outlier
+    if culprit:
+        return replace(culprit, output=number)
     values = dict(zip(names, (expected[number][index], actual[number][index]), strict=True))
     return Divergence(*_producer(runner, number), index, values, tolerance, number)
 
@@ -153,9 +156,7 @@ def unbounded(envelope: Envelope) -> tuple[str, ...]:
     """A note on the elements that the envelope cannot bound, if there are any."""
     if not (count := envelope.unbounded()):
         return ()
-    return (
-        f"the backend may decide whether {counted(count, 'element')} stay finite: not compared",
-    )
+    return (f"the backend may decide whether {plural(count, 'element')} stay finite: not compared",)
 
 
 def _producer(runner: Runner, number: int) -> tuple[str, Any]:
@@ -166,16 +167,11 @@ def _producer(runner: Runner, number: int) -> tuple[str, Any]:
     return attributes.kind_of(op), user_line(op.location)
 
 
-def _types(results: Sequence[Array]) -> list[str]:
-    return [describe(result.dtype, result.shape) for result in results]
-
-
 def _type_mismatch(
     reference: Runner, expected: Sequence[Array], actual: Sequence[Array], names: Names
 ) -> Divergence | None:
-    types = _types(expected), _types(actual)
-    for number in range(max(map(len, types))):
-        pair = [each[number] if number < len(each) else "no such result" for each in types]
+    types = ([describe(x.dtype, x.shape) for x in results] for results in (expected, actual))
+    for number, pair in enumerate(zip_longest(*types, fillvalue="no such result")):
         if pair[0] != pair[1]:
             values = dict(zip(names, pair, strict=True))
             return Divergence(*_producer(reference, number), None, values, output=number)

@@ -9,8 +9,8 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking.elements import same_bits
-from systile.checking.equivalence import at_output, equivalence, first_difference
-from systile.checking.running import Runner
+from systile.checking.equivalence import blamed, equivalence, first_difference
+from systile.checking.running import Runner, editable
 from systile.checking.stepping import Recording, Stepping
 from systile.checking.verdict import Finding
 from systile.interpreter import POISONS
@@ -50,8 +50,7 @@ def poison_leg(runner: Runner, results: Sequence[Array]) -> Finding:
             trace = Recording(runner, {op: op for op in runner.ops})
             runner.run(trace, poison=POISONS[poison])
             culprit = Stepping(runner, trace, names, exact=True).culprit()
-            divergence = culprit or at_output(runner, outlier, results, others, names)
-            divergence = replace(divergence, output=outlier.output)
+            divergence = blamed(culprit, runner, outlier, results, others, names)
             return Finding("poison", "failed", "padding reaches a result", divergence)
     summary = "the same bits with 0, NaN, infinities and integer extremes in the padding"
     return Finding("poison", "passed", summary)
@@ -91,7 +90,7 @@ def without_shortcuts(tiled: Program) -> Program | None:
     """The program with every guard false, so that no tile is skipped; None if it has no guard."""
     if not any(GUARD in op.attributes for op in walk(tiled.main)):
         return None
-    dense = Program(tiled.transformed([]), target=tiled.target, source=tiled.source)
+    dense = editable(tiled)
     for op in walk(dense.main):
         if GUARD in op.attributes:
             with op.context, op.location, ir.InsertionPoint(op):

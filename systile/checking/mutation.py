@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxlib.mlir import ir
 
+from systile.checking.running import editable
 from systile.program import Program
 from systile_dialect import builder
 from systile_dialect.constants import scalar_attribute
 from systile_dialect.locations import SourceLine, user_line
 from systile_dialect.ops import MaskOp
-from systile_dialect.traversal import walk
+from systile_dialect.traversal import find_all
 
 
 class Mutant(NamedTuple):
@@ -21,7 +22,7 @@ class Mutant(NamedTuple):
 
 
 def masks_of(program: Program) -> list[ir.Operation]:
-    return [op for op in walk(program.main) if op.name == MaskOp.NAME]
+    return find_all(program.main, MaskOp.NAME)
 
 
 def _remove(mask: ir.Operation) -> None:
@@ -40,7 +41,7 @@ def mutants(tiled: Program) -> Iterator[Mutant]:
     """Each fault in each mask, one at a time."""
     for number, mask in enumerate(masks_of(tiled)):
         for fault, spoil in FAULTS.items():
-            copy = Program(tiled.transformed([]), target=tiled.target, source=tiled.source)
+            copy = editable(tiled)
             with mask.context, mask.location:
                 spoil(masks_of(copy)[number])
             yield Mutant(fault, user_line(mask.location), copy)

@@ -20,6 +20,7 @@ from systile_dialect.traversal import (
     CONTROL_FLOW,
     TERMINATORS,
     body,
+    defined_by,
     function_name,
     functions,
     operations,
@@ -125,8 +126,7 @@ class Pairing:
         return self._numbers[value]
 
     def _number_values(self, op: ir.Operation, number: int) -> None:
-        arguments = [value for region in op.regions for value in region.blocks[0].arguments]
-        for index, value in enumerate((*op.results, *arguments)):
+        for index, value in enumerate(defined_by(op)):
             self._numbers[value] = number, index
 
     def _reads(self, op: ir.Operation) -> tuple[int, ...] | None:

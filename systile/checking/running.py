@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -10,14 +11,13 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile.interpreter import POISONS, Interpreter, Poison
+from systile.interpreter.state import Evaluate
 from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import lattice_of
 from systile_dialect.ops import BindOp
 from systile_dialect.traversal import functions, walk
-
-Evaluate = Callable[[Sequence[Array]], list[Array]]
 
 
 class Visit(NamedTuple):
@@ -28,6 +28,8 @@ class Visit(NamedTuple):
     results: list[Array]
     evaluate: Evaluate
     """Runs the op again, on other operands."""
+    trip: int = 0
+    """How many times the op has run before."""
 
 
 Watcher = Callable[[Visit], Sequence[Array] | None]
@@ -82,6 +84,8 @@ class Runner(Runnable):
         poison: Poison = POISONS["nan"],
         arguments: Sequence[Array] | None = None,
     ) -> list[Array]:
+        trips: Counter[ir.Operation] = Counter()
+
         def intercept(
             op: ir.Operation, operands: Sequence[Array], evaluate: Evaluate
         ) -> list[Array]:
@@ -89,7 +93,9 @@ class Runner(Runnable):
             results = evaluate(operands)
             if op.name == BindOp.NAME:
                 self.sizes = {**self.sizes, BindOp(op).symbol: int(results[0])}
-            return list(watcher(Visit(op, operands, results, evaluate)) or results)
+            visit = Visit(op, operands, results, evaluate, trips[op])
+            trips[op] += 1
+            return list(watcher(visit) or results)
 
         return self._interpreter.run(
             arguments or self.arguments, poison=poison, intercept=intercept if watcher else None
@@ -112,6 +118,11 @@ class Runner(Runnable):
         """A matrix product for the shadow. The order of its sums is free, so BLAS will do."""
         floats = is_inexact(lhs.dtype) and is_inexact(rhs.dtype)
         return lhs @ rhs if floats else self.array.matmul(lhs, rhs)
+
+
+def editable(program: Program) -> Program:
+    """A copy of the program whose module may be changed."""
+    return Program(program.transformed([]), target=program.target, source=program.source)
 
 
 def _wide(dtype: DType) -> DType:

@@ -16,6 +16,7 @@ from systile.checking.elements import finite_size, flushed_below, format_of
 from systile.checking.pairing import RUNS_OTHER_OPS
 from systile.checking.rounding import Evaluation, Method, short_name
 from systile.checking.running import Runnable, Visit
+from systile.interpreter.casts import make_complex
 from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import PRODUCTS
@@ -26,17 +27,10 @@ _GAIN = 2.0
 _DECISION_GAIN = 4.0
 """What a float decides is a jump, which no margin on the results covers: so it has its own."""
 
-_DECIDING = {
-    *(
-        "compare",
-        "sort",
-        "top_k",
-        "topk",
-        "select_and_scatter",
-        "bitcast_convert",
-        "uniform_quantize",
-    ),
-    *("floor", "ceil", "round_nearest_even", "round_nearest_afz", "sign", "remainder"),
+TO_INTEGER = frozenset({"floor", "ceil", "round_nearest_even", "round_nearest_afz"})
+_DECIDING = TO_INTEGER | {
+    *("compare", "sort", "top_k", "topk", "select_and_scatter"),
+    *("bitcast_convert", "uniform_quantize", "sign", "remainder"),
 }
 _OPEN_VALUES = np.array([np.nan, np.inf, -np.inf, 0.0])
 _NOISE_PERIOD = 65_521
@@ -54,14 +48,13 @@ class Freedom(NamedTuple):
     """The operands, and their types, that a rewrite may have scaled by a rounded constant."""
 
 
-def freedom_of_all(
-    ops: Iterable[ir.Operation], device: Target | None
-) -> dict[ir.Operation, Freedom]:
-    """How each of these ops may err.
-
-    `device` computed the results that are to be judged. None means the interpreter.
-    """
-    return {op: _freedom(op, device) for op in ops}
+def freedom_of(op: ir.Operation, device: Target | None) -> Freedom:
+    """How an op may err on the device whose results are judged. None means the interpreter."""
+    method, dtypes = rounding.method_of(op), rounding.float_types(op)
+    unit = rounding.operand_unit(op, device) if device else 0.0
+    if method is rounding.whole_array:  # A solver is exact for slightly different operands.
+        unit = max(format_of(dtype).unit for dtype in dtypes if dtype is not None)
+    return Freedom(method, dtypes, unit)
 
 
 def freedom_of_changes(
@@ -74,7 +67,8 @@ def freedom_of_changes(
         return {i: dtype_of(value) for i, value in operands.items() if rounding.holds_floats(value)}
 
     freedom = {op: Freedom(rewritten=floats(op, indices)) for op, indices in readers.items()}
-    for op, own in freedom_of_all(changed, None).items():
+    for op in changed:
+        own = freedom_of(op, None)
         # One constant for each op that computes. In a sum, it may be either term.
         computed = list(floats(op, range(len(op.operands)))) if own.method or _decides(op) else []
         scaled = computed if short_name(op) in ("add", "subtract") else computed[-1:]
@@ -103,7 +97,7 @@ class Shadow:
         self.visits[op] += 1
         self.elements += 2000 + sum(getattr(x, "size", 0) for x in visit.results)
         if self._decides(op):
-            self.decided_from[op, self.visits[op]] = visit.operands
+            self.decided_from[op, visit.trip] = visit.operands
 
     def disturbed(self, seed: int) -> list[Array]:
         """The results of one run in which each op errs at random, as far as it may."""
@@ -111,14 +105,6 @@ class Shadow:
         with np.errstate(all="ignore"):
             arguments = [disturbance.flushed(x, x.dtype) for x in self.runner.arguments]
         return self.runner.run(disturbance, arguments=arguments)
-
-
-def _freedom(op: ir.Operation, device: Target | None) -> Freedom:
-    method, dtypes = rounding.method_of(op), rounding.float_types(op)
-    unit = rounding.operand_unit(op, device) if device else 0.0
-    if method is rounding.whole_array:  # A solver is exact for slightly different operands.
-        unit = max(format_of(dtype).unit for dtype in dtypes if dtype is not None)
-    return Freedom(method, dtypes, unit)
 
 
 def _decides(op: ir.Operation) -> bool:
@@ -140,7 +126,6 @@ class _Disturbance:
     def __init__(self, shadow: Shadow, seed: int) -> None:
         self.shadow = shadow
         self.random = np.random.default_rng(seed)
-        self.visits: Counter[ir.Operation] = Counter()
         # The first runs are plain noise, which settles most programs. Later ones mix in what is
         # rare: the ties and overflows of real rounding, flushed subnormals, and lost signs.
         self.rounding = (0.0, 0.0, 0.5, 0.9)[seed % 4]
@@ -149,10 +134,9 @@ class _Disturbance:
 
     def __call__(self, visit: Visit) -> list[Array] | None:
         op, shadow = visit.op, self.shadow
-        self.visits[op] += 1
-        if self.visits[op] > 2 * shadow.visits[op] + 64:
+        if visit.trip >= 2 * shadow.visits[op] + 64:
             return None  # Noise must not keep a loop from converging.
-        if self.sharpens and (exact := shadow.decided_from.get((op, self.visits[op]))):
+        if self.sharpens and (exact := shadow.decided_from.get((op, visit.trip))):
             visit = _repeated(visit, list(map(_sharpened, visit.operands, exact)))
         if op not in shadow.freedom:
             return visit.results
@@ -194,7 +178,7 @@ class _Disturbance:
         op, known = step.visit.op, self.shadow.product_errors
         if op.name not in PRODUCTS or step.visit.operands[1].size < _LARGE:
             return method(step)
-        key = op, self.visits[op]
+        key = op, step.visit.trip
         if key not in known or known[key].shape != step.result.shape:
             known[key] = method(step)
         return known[key]
@@ -274,11 +258,7 @@ def _repeated(visit: Visit, operands: list[Array]) -> Visit:
 
 
 def _by_parts(x: Array, change: Callable[[Array], Array]) -> Array:
-    if x.dtype.kind != "c":
-        return change(x)
-    changed = np.empty(x.shape, x.dtype)
-    changed.real, changed.imag = change(x.real), change(x.imag)
-    return changed
+    return make_complex(change(x.real), change(x.imag)) if x.dtype.kind == "c" else change(x)
 
 
 def _sharpened(x: Array, exact: Array) -> Array:

@@ -16,6 +16,7 @@ from jaxlib.mlir import ir
 
 from systile.checking import rounding
 from systile.checking.elements import (
+    are_alike,
     distance,
     finite_size,
     first_index,
@@ -186,11 +187,6 @@ class Stepping:
 
 def _is_one_op(reduction: ir.Operation) -> bool:
     return len(body(reduction).operations) == 2
-
-
-def are_alike(a: object, b: object) -> bool:
-    arrays = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
-    return arrays and (a.shape, a.dtype) == (b.shape, b.dtype)  # type: ignore[attr-defined]
 
 
 def _fused_error(visit: Visit) -> float:

@@ -17,7 +17,7 @@ from systile_dialect.definitions.table import Kind, names_of
 from systile_dialect.lattice_type import dtype_of, known_extents
 from systile_dialect.ops import BindOp
 from systile_dialect.products import PRODUCTS
-from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, destinations
+from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, destinations, producer
 
 _ACTIVATION = Spread(deviation=1.0)
 _NEAR_ZERO = Spread(deviation=0.25)
@@ -173,10 +173,9 @@ def _window_start(use: Use) -> Range | None:
 
 def _offset(value: ir.Value) -> int:
     """The constant that has been added to an index, apart from the one that wraps a negative."""
-    op = value.owner.operation if isinstance(value, ir.OpResult) else None
-    if op is not None and op.name == "stablehlo.select":
+    if op := producer(value, "stablehlo.select"):
         return _offset(op.operands[2])
-    if op is not None and op.name == "stablehlo.add":
+    if op := producer(value, "stablehlo.add"):
         return sum(int(uniform_value(operand) or 0) for operand in op.operands)
     return 0
 

@@ -8,7 +8,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from systile.text import printable_lines
+from systile.text import plural, printable_lines
 from systile_dialect import dtypes
 from systile_dialect.locations import SourceLine
 
@@ -72,11 +72,8 @@ class Finding:
         return self.ok
 
     def __str__(self) -> str:
-        return "\n".join([self.summary, *self._details()])
-
-    def _details(self) -> list[str]:
         divergence = [str(self.divergence)] if self.divergence else []
-        return [*divergence, *(f"note: {note}" for note in self.notes)]
+        return "\n".join([self.summary, *divergence, *(f"note: {note}" for note in self.notes)])
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -130,7 +127,7 @@ class Verdict:
 
     def _facts(self) -> str:
         facts = [] if self.coverage is None else [f"{self.coverage:.1%} of tensor ops run on tiles"]
-        facts.append(counted(self.masks, "mask"))
+        facts.append(plural(self.masks, "mask"))
         for name, size in self.sizes.items():
             bucket = f" in a bucket of {self.bucket[name]}" if name in self.bucket else ""
             facts.append(f"{name} = {size}{bucket}")
@@ -152,10 +149,6 @@ class Verdict:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _text(value: Any) -> str:
