@@ -113,5 +113,4 @@ def _converted(values: Array, dtype: DType) -> Array:
 
 @cache
 def _significant_bits(dtype: DType) -> int:
-    is_float = dtypes.kind(dtype) in ("float", "complex")
-    return int(ml_dtypes.finfo(dtype).nmant) + 1 if is_float else dtypes.bits(dtype)
+    return int(ml_dtypes.finfo(dtype).nmant) + 1 if dtypes.is_inexact(dtype) else dtypes.bits(dtype)
