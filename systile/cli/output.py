@@ -57,6 +57,11 @@ def output_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    with output_file(path) as file:
+        file.write(data)
+
+
 @contextmanager
 def progress(stage: str, *, enabled: bool = True) -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal, and nothing in a pipe. Yields a function to name the next stage."""

@@ -102,31 +102,30 @@ def open_program(options: argparse.Namespace, *, to_run: bool = True) -> ByPlatf
 def read_program(
     options: argparse.Namespace,
     *,
-    shapes_only: bool = False,
     platform: str | None = None,
     fill: inputs.Filler = inputs.fill_plainly,
-    opened: ByPlatform | None = None,
 ) -> tuple[Program, list[Any]]:
-    """The program and its flat arguments. With `shapes_only`, those are `jax.ShapeDtypeStruct`s."""
-    program, given = (opened or open_program(options))(platform)
+    """The program and its flat arguments, which are random where no values were given."""
+    program, given = open_program(options)(platform)
     sizes = parse_sizes(options.size)
-    if not shapes_only:
-        _require_tensors_fit(program)
-    if not given and not shapes_only:
+    for size, value in map(largest_tensor, functions(program.module.operation)):
+        if value is not None:
+            require_memory(size, str(value.type), user_line(value.location))
+    if not given:
         return program, inputs.random_arguments(program, sizes=sizes, seed=options.seed, fill=fill)
-    arguments = fitted(program, given, sizes) if given else inputs.argument_shapes(program, sizes)
-    if not shapes_only:
-        return program, inputs.with_values(program, arguments, seed=options.seed, fill=fill)
+    arguments = fitted(program, given, sizes)
+    return program, inputs.with_values(program, arguments, seed=options.seed, fill=fill)
 
+
+def with_shapes(
+    program: Program, given: list[Any], options: argparse.Namespace
+) -> tuple[Program, list[Any]]:
+    """The program and a `jax.ShapeDtypeStruct` for each of its flat arguments."""
     import jax
 
+    sizes = parse_sizes(options.size)
+    arguments = fitted(program, given, sizes) if given else inputs.argument_shapes(program, sizes)
     return program, [
         x if isinstance(x, jax.ShapeDtypeStruct) else jax.ShapeDtypeStruct(x.shape, x.dtype)
         for x in arguments
     ]
-
-
-def _require_tensors_fit(program: Program) -> None:
-    for size, value in map(largest_tensor, functions(program.module.operation)):
-        if value is not None:
-            require_memory(size, str(value.type), user_line(value.location))

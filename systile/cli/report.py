@@ -6,19 +6,18 @@ import argparse
 import re
 import sys
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 from rich.console import Console
 
-from systile.cli.output import output_file, print_json, progress, require_apart
+from systile.cli.output import print_json, progress, require_apart, write_file
 from systile.cli.program_options import (
     add_program_arguments,
     input_files,
     open_program,
     positive_count,
-    read_program,
     targets,
+    with_shapes,
 )
 from systile.reporting import units
 from systile.reporting.estimate import Estimate
@@ -62,12 +61,10 @@ def run(options: argparse.Namespace) -> int:
     with progress("loading") as stage:
         opened = open_program(options, to_run=False)
         stage("estimating")
-        read = partial(read_program, options, shapes_only=True, opened=opened)
-        result = report_on(lambda platform: read(platform=platform), chosen)
+        result = report_on(lambda platform: with_shapes(*opened(platform), options), chosen)
     failures = [text for estimate in result.estimates for text in _failures(estimate, options)]
     if options.html:
-        with output_file(options.html) as file:
-            file.write(result.to_html().encode())
+        write_file(options.html, result.to_html().encode())
     if options.json:
         print_json(result.to_dict() | {"failures": failures})
     elif options.html != "-" and sys.stdout.isatty():

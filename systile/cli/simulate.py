@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 from dataclasses import replace
+from typing import Any
 
-from systile.cli.output import output_file, print_json, progress, require_apart
+from systile.cli.output import print_json, progress, require_apart, write_file
 from systile.cli.program_options import (
     add_program_arguments,
     input_files,
@@ -79,13 +80,8 @@ def run(options: argparse.Namespace) -> int:
     _write_files(options, simulation.array, simulation.layers())
     if options.output:
         save_results(options.output, simulation.outputs)
-    notes = config.notes() if config else []
-    if options.json:
-        print_json(
-            {**simulation.to_dict(), "config_notes": notes} if notes else simulation.to_dict()
-        )
-    elif "-" not in outputs:
-        print(simulation.summary(options.top), *_noted(notes), sep="\n")
+    result = simulation.to_dict() if options.json else simulation.summary(options.top)
+    _show(options, result, config.notes() if config else [])
     return 0
 
 
@@ -108,24 +104,25 @@ def _count_topology(options: argparse.Namespace, config: Config) -> None:
     layers = read_topology(options.program)
     counted = [(layer, config.count(layer)) for layer in layers]
     _write_files(options, config.array, layers)
-    notes = config.notes(layers)
-    if not options.json:
-        if "-" not in (options.topology, options.wavefront):
-            print(tables.describe_layers(config.array, counted), *_noted(notes), sep="\n")
-        return
+    describe = _as_json if options.json else tables.describe_layers
+    _show(options, describe(config.array, counted), config.notes(layers))
+
+
+def _as_json(array: SystolicArray, counted: list[tuple[Layer, Counts]]) -> dict[str, Any]:
     total = sum((counts for _, counts in counted), Counts())
     listed = [
         {"name": layer.name, "product": layer.product._asdict(), "counts": counts.to_dict()}
         for layer, counts in counted
     ]
-    head = {"version": JSON_VERSION, "array": str(config.array)}
-    print_json(
-        {**head, **total.to_dict(), "products": listed} | ({"config_notes": notes} if notes else {})
-    )
+    return {"version": JSON_VERSION, "array": str(array), **total.to_dict(), "products": listed}
 
 
-def _noted(notes: list[str]) -> list[str]:
-    return [f"note: {note}" for note in notes]
+def _show(options: argparse.Namespace, result: dict[str, Any] | str, notes: list[str]) -> None:
+    """Prints a JSON document or a text with its notes, unless a file has gone to stdout."""
+    if isinstance(result, dict):
+        print_json(result | {"config_notes": notes} if notes else result)
+    elif "-" not in (options.output, options.topology, options.wavefront):
+        print(result, *(f"note: {note}" for note in notes), sep="\n")
 
 
 def _write_files(options: argparse.Namespace, array: SystolicArray, layers: list[Layer]) -> None:
@@ -137,8 +134,7 @@ def _write_files(options: argparse.Namespace, array: SystolicArray, layers: list
             raise InputError("the program ran no matrix product to draw")
         texts[options.wavefront] = wavefront_svg(array, *layers[0].product[1:])
     for path, text in texts.items():
-        with output_file(path) as file:
-            file.write(text.encode())
+        write_file(path, text.encode())
 
 
 def _size(text: str) -> tuple[int, int]:

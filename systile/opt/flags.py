@@ -8,7 +8,7 @@ from typing import Any
 
 from systile.cli.process import VersionAction
 from systile.opt.diagnostics import LEVELS
-from systile.opt.pass_options import BOOLEANS
+from systile.opt.pass_options import BOOLEANS, boolean
 from systile.opt.pipeline_text import Element
 
 SPLIT_MARKER = "// -----"
@@ -16,12 +16,6 @@ SPLIT_MARKER = "// -----"
 
 def _switch(help: str, default: bool = False) -> dict[str, Any]:
     """A flag that also takes `=true` or `=false`."""
-
-    def boolean(text: str) -> bool:
-        if text.lower() not in BOOLEANS:
-            raise ValueError
-        return BOOLEANS[text.lower()]
-
     return {"help": help, "type": boolean, "default": default, "const": "true", "metavar": ""}
 
 

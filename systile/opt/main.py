@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from systile.cli.output import output_file, progress
+from systile.cli.output import progress, write_file
 from systile.cli.process import exit_code
 from systile.cli.python_files import import_file, user_code
 from systile.loading import formats
@@ -60,8 +60,7 @@ def _run(argv: Sequence[str]) -> int:
     with progress("running passes", enabled=not _writes_natively(options)):
         outputs, successes = zip(*map(driver.process, chunks), strict=True)
     if all(successes) or options.output == "-":
-        with output_file(options.output) as file:
-            file.write(f"{options.output_split_marker}\n".encode().join(outputs))
+        write_file(options.output, f"{options.output_split_marker}\n".encode().join(outputs))
     if options.mlir_timing:
         print(driver.timer.report(options.mlir_timing_display), file=sys.stderr)
     return 0 if all(successes) else 1

@@ -18,11 +18,13 @@ _Built = TypeVar("_Built")
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def _boolean(text: str) -> bool:
+def boolean(text: str) -> bool:
+    if text.lower() not in BOOLEANS:
+        raise ValueError
     return BOOLEANS[text.lower()]
 
 
-_SCALARS: dict[object, Callable[[str], Any]] = {str: str, int: int, float: float, bool: _boolean}
+_SCALARS: dict[object, Callable[[str], Any]] = {str: str, int: int, float: float, bool: boolean}
 
 
 def options_of(kind: type) -> dict[str, dataclasses.Field[Any]]:

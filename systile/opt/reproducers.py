@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from jaxlib.mlir import ir
 
-from systile.cli.output import output_file
+from systile.cli.output import write_file
 from systile.opt.catalogue import Step
 from systile.opt.pipeline_text import format_pipeline
 from systile_dialect.errors import InputError
@@ -29,8 +29,7 @@ def write_reproducer(path: str, module_text: str, steps: Iterable[Step], verify_
     ]
     listed = ",\n".join(f"      {setting}" for setting in settings)
     resource = f"  external_resources: {{\n    mlir_reproducer: {{\n{listed}\n    }}\n  }}"
-    with output_file(path) as file:
-        file.write(f"{module_text}\n{{-#\n{resource}\n#-}}\n".encode())
+    write_file(path, f"{module_text}\n{{-#\n{resource}\n#-}}\n".encode())
 
 
 def saved_pipeline(text: str, name: str) -> str:

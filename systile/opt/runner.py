@@ -11,7 +11,7 @@ from pathlib import Path
 
 from jaxlib.mlir import ir, passmanager
 
-from systile.cli.output import output_file
+from systile.cli.output import write_file
 from systile.cli.python_files import blame
 from systile.opt import printing, reproducers
 from systile.opt.catalogue import Step
@@ -140,8 +140,7 @@ class PassRunner:
 
 def _write_dump(path: Path, text: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with output_file(path) as file:
-        file.write(text)
+    write_file(path, text)
 
 
 def _nested_modules(module: ir.Operation, depth: int) -> list[ir.Operation]:
