@@ -47,8 +47,9 @@ def _run(argv: Sequence[str]) -> int:
 
     source, contents = _read(options.file)
     if options.run_reproducer:
-        saved = reproducers.saved_pipeline("\n".join(source.lines), source.name)
-        anchor, steps = _steps(saved, pass_flags, options)
+        text = "\n".join(source.lines)
+        anchor, steps = _steps(reproducers.saved_pipeline(text, source.name), pass_flags, options)
+        options.verify_each &= reproducers.verifies_each(text)
     if options.dump_pass_pipeline:
         pipeline = format_pipeline(step.element for step in steps)
         print(f"Pass Manager with {len(steps)} passes:\n{pipeline}\n", file=sys.stderr)

@@ -14,6 +14,7 @@ from systile.opt.pipeline_text import format_pipeline
 from systile_dialect.errors import InputError
 
 _PIPELINE = re.compile(r'mlir_reproducer:\s*\{[^"]*?pipeline:\s*"((?:[^"\\\n]|\\.)*)"')
+_UNVERIFIED = re.compile(r"mlir_reproducer:.*verify_each:\s*false", re.DOTALL)
 
 
 def snapshot(module: ir.Operation) -> str:
@@ -37,3 +38,8 @@ def saved_pipeline(text: str, name: str) -> str:
         raise InputError(f"{name} is not a reproducer: it has no saved pipeline")
     # MLIR writes a quote as \22.
     return re.sub(r'\\(22|["\\])', lambda escape: escape[1].replace("22", '"'), match[1])
+
+
+def verifies_each(text: str) -> bool:
+    """Whether a reproducer leaves `--verify-each` on."""
+    return not _UNVERIFIED.search(text)

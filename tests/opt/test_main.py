@@ -151,6 +151,17 @@ def test_a_local_reproducer_holds_the_failing_pass_and_its_input(opt):
     assert 'pipeline: "builtin.module(test-fail)"' in saved
 
 
+@pytest.mark.parametrize(("verify", "status"), [("true", 1), ("false", 0)])
+def test_a_reproducer_verifies_as_the_run_that_saved_it_did(opt, verify, status):
+    flags = (
+        "--test-fail=how=invalid",
+        f"--verify-each={verify}",
+        "--mlir-generate-reproducer=r.mlir",
+    )
+    assert opt(PLUGIN, *flags)[0] == status
+    assert opt(PLUGIN, "--run-reproducer", file="r.mlir")[0] == status
+
+
 def test_an_installed_plugin_is_found_by_its_entry_point(opt):
     Path("site/mine-1.dist-info").mkdir(parents=True)
     Path("site/mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1")
