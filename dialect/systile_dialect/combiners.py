@@ -11,7 +11,6 @@ from systile_dialect import dtypes
 from systile_dialect.constants import uniform_value
 from systile_dialect.dtypes import DType
 from systile_dialect.lattice_type import decode
-from systile_dialect.traversal import operations
 
 FLAGGED = "systile.guarded"
 """On an op with a body: its last input flags the elements that are real, and the body obeys."""
@@ -68,15 +67,23 @@ class Combiner(NamedTuple):
 
 def combiner_of(block: ir.Block, operand: ir.Value) -> Combiner | None:
     """The op that `block` applies to two elements of `operand`'s type, if that is all it does."""
-    match operations(block):
-        case [op, end] if op.name in _ALGEBRA and set(end.operands) == {op.result}:
-            dtype, computed = decode(operand.type).dtype, decode(op.result.type).dtype
-            if dtype is None or computed is None:  # Quantised.
-                return None
-            if set(op.operands) == set(block.arguments) and computed == dtype:
-                neutral, idempotent = _ALGEBRA[op.name]
-                return Combiner(op.name, neutral(dtype), idempotent)
-    return None
+    ops = block.operations
+    if len(ops) != 2 or (name := (op := ops[0].operation).name) not in _ALGEBRA:
+        return None
+    result, returned, arguments = op.result, ops[1].operands, block.arguments
+    if len(arguments) != 2 or any(value != result for value in returned):
+        return None
+    given, (left, right) = (arguments[0], arguments[1]), op.operands
+    dtype = decode(operand.type).dtype  # None if it is quantised.
+    if dtype is None or given not in ((left, right), (right, left)):
+        return None
+    return _combiner(name, dtype) if decode(result.type).dtype is dtype else None
+
+
+@cache
+def _combiner(name: str, dtype: DType) -> Combiner:
+    neutral, idempotent = _ALGEBRA[name]
+    return Combiner(name, neutral(dtype), idempotent)
 
 
 def absorbs_sign_of_zero(init: ir.Value) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
+from systile_dialect.jaxlib_internals import visit_named
+
 CONTROL_FLOW = frozenset({"stablehlo.while", "stablehlo.if", "stablehlo.case"})
 PASSING_ON = CONTROL_FLOW | {"stablehlo.optimization_barrier"}
 TERMINATORS = frozenset({"func.return", "stablehlo.return"})
@@ -108,14 +110,8 @@ def outermost_reader(loops: Sequence[ir.Operation], value: ir.Value) -> ir.Opera
 
 def find_all(op: ir.Operation, *names: str) -> list[ir.Operation]:
     """The nested ops with one of these names, each after those nested in it."""
-    found, advance = [], ir.WalkResult.ADVANCE
-
-    def visit(inner: ir.Operation) -> ir.WalkResult:
-        if inner.name in names:
-            found.append(inner)
-        return advance
-
-    op.operation.walk(visit)
+    found: list[ir.Operation] = []
+    visit_named(op, names, lambda inner, _: found.append(inner.operation))
     return found
 
 

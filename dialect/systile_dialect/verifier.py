@@ -35,6 +35,7 @@ from systile_dialect.traversal import (
     body,
     defined_by,
     destinations,
+    find_all,
     functions,
     operations,
     walk,
@@ -149,18 +150,18 @@ class _FunctionVerifier:
 def verify(module: ir.Operation) -> None:
     """Raises a VerifyError for the first op that breaks a rule."""
     for function in functions(module):
-        verify_function(function, walk(function))
+        verify_function(function)
 
 
-def verify_function(function: ir.Operation, ops: Sequence[ir.Operation]) -> list[ir.Operation]:
-    """Verifies a function with these ops. Returns one of each form, which stands for the others."""
+def verify_function(function: ir.Operation) -> list[ir.Operation]:
+    """Verifies a function. Returns one op of each form, which stands for the others."""
     op = function
     distinct: dict[Hashable, ir.Operation] = {}
     try:
         verifier = _FunctionVerifier(function)
-        if binds := [each for each in ops if each.name == BindOp.NAME]:
+        if binds := find_all(function, BindOp.NAME):
             verifier.verify_scopes(function, binds)
-        for place, op in enumerate((function, *ops)):
+        for place, op in enumerate((function, *walk(function))):
             if distinct.setdefault(form_of(op) or place, op) is op:
                 verifier.verify_op(op)
     except InputError as error:

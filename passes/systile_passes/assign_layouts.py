@@ -8,9 +8,10 @@ from functools import cache
 from jaxlib.mlir import ir
 
 from systile_dialect.definitions.table import Kind
+from systile_dialect.dtypes import DType
 from systile_dialect.extent import Extents
 from systile_dialect.layout import Layout, Shape
-from systile_dialect.orders import chosen_layout, is_tpu
+from systile_dialect.orders import MinorAxes, chosen_layout, is_tpu
 from systile_dialect.signature import upper_bound
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
@@ -21,7 +22,7 @@ from systile_passes.layouts.ends import packed_values
 from systile_passes.layouts.groups import Groups, Member
 from systile_passes.layouts.minor_axes import DOT, minor_axes
 from systile_passes.tile_tensors import VERSION, enter_bucket
-from systile_passes.tiling.placements import Placement, write_marks
+from systile_passes.tiling.placements import LAYOUTS, Placement, as_mark
 from systile_passes.tiling.tiler import sharded_axes
 
 _BLOCK_ELEMENTS = 128 * 128
@@ -65,9 +66,12 @@ def _assign(function: ir.Operation, target: Target, bucket: tuple[str, ...]) -> 
     groups = Groups(function)
     minor, packed = minor_axes(groups), packed_values(groups, target)
 
+    @cache
+    def layout_of(extents: Extents, dtype: DType, choices: MinorAxes) -> Layout:
+        return chosen_layout(target, dtype, bounds(extents), None, choices)
+
     def layout(member: Member) -> Layout:
-        shape = bounds(member.extents)
-        return chosen_layout(target, member.dtype, shape, None, minor.get(member, ()))
+        return layout_of(member.extents, member.dtype, minor.get(member, ()))
 
     sizes = None
     if packed or not _is_an_example(groups, layout):
@@ -86,8 +90,9 @@ def _assign(function: ir.Operation, target: Target, bucket: tuple[str, ...]) -> 
             placed[key] = Placement(padded, own.minor_to_major, depth)
         return placed[key]
 
+    mark = cache(as_mark)
     for op, results in ((function, groups.arguments), *groups.makers):
-        write_marks(op, tuple(map(place, results)))
+        op.attributes[LAYOUTS] = mark(*map(place, results))
 
 
 def _is_an_example(groups: Groups, layout: Callable[[Member], Layout]) -> bool:

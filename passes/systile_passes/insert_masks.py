@@ -10,8 +10,9 @@ from systile_dialect.definitions import PASSIVE
 from systile_dialect.definitions.layout import after_mask
 from systile_dialect.definitions.table import contract_of
 from systile_dialect.lattice_type import touches_lattice
+from systile_dialect.needs import relevant_contracts
 from systile_dialect.ops import MaskOp
-from systile_dialect.padding import Facts, Fill, common
+from systile_dialect.padding import Contract, Facts, Fill, common
 from systile_dialect.traversal import (
     CONTROL_FLOW,
     body,
@@ -42,8 +43,9 @@ class InsertMasks(Pass):
     NAME = "systile-insert-masks"
 
     def run_on_function(self, function: ir.Operation) -> None:
-        planner = _Planner()
-        planner.visit(body(function), ())
+        planner = _Planner(relevant_contracts(function))
+        if planner.contracts:
+            planner.visit(body(function), ())
         masks: dict[tuple[ir.Value, Fill, ir.Block], ir.Value] = {}
         for op, (loops, wanted) in planner.plan.items():
             for index, fill in wanted:
@@ -63,16 +65,14 @@ _Loops = tuple[ir.Operation, ...]
 class _Planner:
     """Decides on the masks without adding any, so that it can go round a loop again."""
 
+    contracts: dict[ir.Operation, Contract]
+    """Of the ops that it has to look at."""
     facts: dict[ir.Value, Facts] = field(default_factory=dict)
     plan: dict[ir.Operation, tuple[_Loops, list[tuple[int, Fill]]]] = field(default_factory=dict)
     masked: dict[tuple[ir.Value, ir.Block], Fill] = field(default_factory=dict)
-    informed: set[ir.Operation] = field(default_factory=set)
-    """The ops with an operand of which something is known."""
 
     def learn(self, values: Iterable[ir.Value], each: Iterable[Facts]) -> None:
-        for value, facts in zip(values, each, strict=True):
-            self.facts[value] = facts
-            self.informed.update(users(value) if facts else ())
+        self.facts.update(zip(values, each, strict=True))
 
     def known(self, values: list[ir.Value]) -> list[Facts]:
         return [self.facts.get(value, ()) for value in values]
@@ -80,26 +80,23 @@ class _Planner:
     def visit(self, block: ir.Block, loops: _Loops) -> list[Facts]:
         """Plans a block, and returns the facts of what it returns."""
         for op in operations(block):
-            if op.name in PASSIVE and op not in self.informed:
+            if contract := self.contracts.get(op):
+                self._visit_op(op, contract, loops)
+            elif op.name in PASSIVE:
                 continue
-            if op.name == "stablehlo.while":
+            elif op.name == "stablehlo.while":
                 self._visit_loop(op, (*loops, op))
             elif op.name in CONTROL_FLOW:
                 returned = [self.visit(region.blocks[0], loops) for region in op.regions]
                 self.learn(
                     op.results, (reduce(common, each) for each in zip(*returned, strict=True))
                 )
-            elif touches_lattice(op):
-                self._visit_op(op, loops)
-            else:
+            elif not touches_lattice(op):
                 for inner in (inner for region in op.regions for inner in region.blocks):
                     self.visit(inner, loops)
         return self.known(terminator(block).operands)
 
-    def _visit_op(self, op: ir.Operation, loops: _Loops) -> None:
-        contract = contract_of(op)
-        if not contract.needs and not contract.leaves:
-            return
+    def _visit_op(self, op: ir.Operation, contract: Contract, loops: _Loops) -> None:
         values, block = list(op.operands), op.block
         operands = self.known(values)
         wanted = []
@@ -108,7 +105,7 @@ class _Planner:
                 wanted.append((need.operand, need.fill))
                 operands[need.operand] = after_mask(operands[need.operand], need.fill)
                 self.masked[values[need.operand], block] = need.fill
-                self.informed.update(users(values[need.operand]))
+                self._look_at(users(values[need.operand]))
         # A mask that is there anyway lets this op leave something known, at no cost.
         for index, value in enumerate(values if contract.leaves else ()):
             if not operands[index] and (fill := self.masked.get((value, block))):
@@ -117,7 +114,13 @@ class _Planner:
         if wanted or (loops and op in self.plan):  # A loop's body is planned again.
             self.plan[op] = loops, wanted
         if contract.leaves:
-            self.learn([op.results[0]], [contract.facts(operands)])
+            self.facts[op.results[0]] = contract.facts(operands)
+
+    def _look_at(self, ops: Iterable[ir.Operation]) -> None:
+        """Adds the other readers of a masked value, as they may read the mask instead."""
+        for op in ops:
+            if op.name not in CONTROL_FLOW and op not in self.contracts:
+                self.contracts[op] = contract_of(op)
 
     def _visit_loop(self, loop: ir.Operation, loops: _Loops) -> None:
         carried = self.known(loop.operands)

@@ -6,10 +6,11 @@ from systile_dialect.attributes import conv_numbers, windows
 from systile_dialect.combiners import zero
 from systile_dialect.definitions.reductions import overhangs
 from systile_dialect.lattice_type import dtype_of, extents_of, padded_axes
+from systile_dialect.needs import relevant_contracts
 from systile_dialect.ops import MaskOp
 from systile_dialect.padding import need
 from systile_dialect.reach import require_reaches
-from systile_dialect.traversal import find_all, functions, walk
+from systile_dialect.traversal import find_all, functions
 from systile_passes.tile_tensors import VERSION
 from systile_passes.verify_padding import derive_facts
 
@@ -21,7 +22,7 @@ def migrate(module: ir.Operation) -> None:
     """
     for function in _stored_functions(module):
         convolutions = [op for op in find_all(function, "stablehlo.convolution") if _unreached(op)]
-        facts = derive_facts(walk(function))[0] if convolutions else {}
+        facts = derive_facts(function, relevant_contracts(function)) if convolutions else {}
         for op in convolutions:
             source = op.operands[0]
             for wanted in need(op, 0, zero(dtype_of(source)), _unreached(op), "", any_zero=True):

@@ -3,7 +3,7 @@
 It trusts nothing that placed the masks: it reads the finished IR and the contracts alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -13,6 +13,7 @@ from systile_dialect import verifier
 from systile_dialect.definitions import PASSIVE
 from systile_dialect.definitions.table import contract_of
 from systile_dialect.lattice_type import lattice_of, touches_lattice
+from systile_dialect.needs import relevant_contracts
 from systile_dialect.ops import MaskOp, violation
 from systile_dialect.padding import Contract, Facts, Need, common
 from systile_dialect.proofs import is_at_most
@@ -21,14 +22,11 @@ from systile_dialect.traversal import (
     CONTROL_FLOW,
     arrivals,
     destinations,
+    find_all,
     functions,
     producer,
-    users,
-    walk,
 )
 from systile_passes.base import Pass, remark
-
-_WITHOUT_DEMANDS = PASSIVE | CONTROL_FLOW
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,10 @@ class VerifyPadding(Pass):
 
     def run(self, module: ir.Operation) -> None:
         for function in functions(module):
-            ops = walk(function)
-            for op in verifier.verify_function(function, ops):
-                _verify_reach(op)
-            facts, contracts = derive_facts(ops)
+            for op in verifier.verify_function(function):
+                _verify_form(op)
+            contracts = relevant_contracts(function)
+            facts = derive_facts(function, contracts)
             for op, contract in contracts.items():
                 for need in contract.needs:
                     self._verify_need(op, need, facts.get(op.operands[need.operand], ()))
@@ -65,7 +63,12 @@ class VerifyPadding(Pass):
             remark(mask or op, f"{verdict}: '{op.name}' {reason} {need}")
 
 
-def _verify_reach(op: ir.Operation) -> None:
+def _verify_form(op: ir.Operation) -> None:
+    """Checks what follows from an op's types and attributes alone."""
+    if op.name in CONTROL_FLOW or not touches_lattice(op):
+        return
+    if contract_of(op).needs and op.name in PASSIVE:
+        raise violation(op, "contract", "needs a fill, which an op of its kind may not")
     for taken, available in reaches(op):
         if not is_at_most(op, taken, available):
             message = f"takes {taken} elements along an axis that has {available} real ones"
@@ -80,19 +83,15 @@ def _joins(op: ir.Operation) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
 
 
 def derive_facts(
-    ops: Sequence[ir.Operation],
-) -> tuple[dict[ir.Value, Facts], dict[ir.Operation, Contract]]:
-    """What the padding of each value holds, and the contracts, for all the ops of one function.
+    function: ir.Operation, contracts: Mapping[ir.Operation, Contract]
+) -> dict[ir.Value, Facts]:
+    """What these contracts, in order, say of the padding in a function.
 
     Every join starts from the first value to arrive, and the ops are swept until no join loses a
-    fact. A passive op needs nothing, so its contract is not listed.
+    fact.
     """
-    flows = (op for op in ops if op.name in CONTROL_FLOW)
+    flows = find_all(function, *CONTROL_FLOW) if contracts else []
     joins = {value: each for op in flows for value, each in _joins(op) if lattice_of(value)}
-    contracts = {
-        op: contract_of(op) for op in ops if op.name not in _WITHOUT_DEMANDS and touches_lattice(op)
-    }
-    informed = {user for value in joins for user in users(value)}
     facts: dict[ir.Value, Facts] = {}
     assumed: dict[ir.Value, Facts] = {}
 
@@ -104,15 +103,10 @@ def derive_facts(
         return assumed[value]
 
     while True:
-        for op in ops:
-            contract = contracts.get(op)
-            if contract is None and op in informed and op.name in PASSIVE:
-                contract = contract_of(op)
-            if contract and contract.leaves:
-                result = op.results[0]
-                facts[result] = known = contract.facts([*map(of, op.operands)])
-                informed.update(users(result) if known else ())
+        for op, contract in contracts.items():
+            if contract.leaves:
+                facts[op.results[0]] = contract.facts([*map(of, op.operands)])
         met = {value: reduce(common, map(of, each), of(value)) for value, each in joins.items()}
         if all(set(met[value]) == set(assumed[value]) for value in joins):
-            return facts | assumed, contracts
+            return facts | assumed
         assumed = met

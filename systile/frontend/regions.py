@@ -20,7 +20,7 @@ from systile.jax_internals import Lowering
 from systile.loading.survey import callees
 from systile.program import Program
 from systile_dialect.context import new_context
-from systile_dialect.traversal import body, function_name, functions, operations, walk
+from systile_dialect.traversal import body, function_name, functions, operations
 from systile_passes.base import run_passes
 from systile_passes.find_sharded_axes import ShardedAxes, has_placements
 from systile_passes.pipeline import compile_module, may_change
@@ -35,7 +35,7 @@ def compile_regions(lowering: Lowering, wanted: dict[str, Settings]) -> ir.Modul
     host = _copy(lowering.module, new_context())
     with host.context, host.operation.location:
         symbols = ir.SymbolTable(host.operation)
-        calls = {function_name(each): callees(walk(each)) for each in functions(host.operation)}
+        calls = {function_name(each): callees(each) for each in functions(host.operation)}
         # Shardings reach a region from the code around it.
         sharded = ShardedAxes(host.operation) if has_placements(host.operation) else None
 

@@ -31,7 +31,7 @@ _BLOB = re.compile(r'dialect_resources: \{.*?: "0x\w{8}(\w*)"', re.DOTALL)
 def as_stablehlo(module: ir.Module) -> ir.Module:
     """Converts a module to StableHLO from its versioned twin VHLO, or its forerunner MHLO."""
     root = module.operation
-    dialects = {op.name.partition(".")[0] for op in walk(root)}
+    dialects = {name.partition(".")[0] for name in {op.name for op in walk(root)}}
     if "vhlo" in dialects:
         upgrade = f"vhlo-to-version{{target={stablehlo.get_current_version()}}}"
         run_passes(root, [upgrade, "vhlo-legalize-to-stablehlo"])
@@ -53,11 +53,14 @@ def plain_constant(op: ir.Operation) -> None:
     tensor = op.result.type
     if not isinstance(tensor, ir.RankedTensorType):
         return
+    if _is_in_resource(op):
+        value = _resource(op)
+    elif op.name != "stablehlo.constant" and dtypes.is_known(tensor.element_type):
+        value = read_constant(op)
+    else:
+        return
     with op.context, op.location, ir.InsertionPoint(op):
-        if _is_in_resource(op):
-            builder.replace(op, [builder.constant(_resource(op), tensor)])
-        elif op.name != "stablehlo.constant" and dtypes.is_known(tensor.element_type):
-            builder.replace(op, [builder.constant(read_constant(op), tensor)])
+        builder.replace(op, [builder.constant(value, tensor)])
 
 
 def _is_in_resource(op: ir.Operation) -> bool:

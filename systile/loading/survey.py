@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from systile_dialect.attributes import text
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.locations import user_line
 from systile_dialect.ops import DECLARED
-from systile_dialect.traversal import body, walk
+from systile_dialect.traversal import body, find_all, walk
 from systile_passes.shapes.foreign import REWRITES
 
 _CALLS = frozenset({"func.call", "stablehlo.composite", "stablehlo.custom_call"})
@@ -51,21 +51,19 @@ def survey(function: ir.Operation) -> Survey:
             f"{limits.format_bytes(limits.TENSOR_BYTES)}",
             user_line(value.location),
         )
-    called = callees(ops)
-    for op in ops:
-        if op.name in CONSTANTS:
-            plain_constant(op)
+    for op in find_all(function, *CONSTANTS):
+        plain_constant(op)
     uses_dialect = any("systile." in str(each) for each in (*by_name, *by_type))
     is_static = all(getattr(type_, "has_static_shape", True) for type_ in by_type)
     has_bounds = not is_static and any("bounds" in str(type_) for type_ in by_type)
     is_foreign = has_bounds or not REWRITES.keys().isdisjoint(by_name)
-    return Survey(len(ops), called, uses_dialect, is_static, is_foreign)
+    return Survey(len(ops), callees(function), uses_dialect, is_static, is_foreign)
 
 
-def callees(ops: Iterable[ir.Operation]) -> list[str]:
-    """The names of the functions that these ops call, one for each call."""
+def callees(function: ir.Operation) -> list[str]:
+    """The names of the functions that this one calls, one for each call."""
     names: list[str] = []
-    for op in (op for op in ops if op.name in _CALLS):
+    for op in find_all(function, *_CALLS):
         if "called_computations" in op.attributes:
             names += (reference.value for reference in op.attributes["called_computations"])
         elif op.name != "stablehlo.custom_call":

@@ -33,8 +33,9 @@ from systile_dialect.definitions.linear_algebra import FORMS, takes_no_padding
 from systile_dialect.definitions.table import DEFINITIONS, contract_of
 from systile_dialect.definitions.untiled import CALLBACK
 from systile_dialect.lattice_type import lattice_of, padded_axes, touches_lattice
+from systile_dialect.needs import relevant_contracts
 from systile_dialect.padding import Contract, Fill
-from systile_dialect.traversal import TERMINATORS, walk
+from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, walk
 from systile_passes.tiling.tiler import RULES
 from systile_passes.verify_padding import derive_facts
 
@@ -48,11 +49,12 @@ class Audit:
     def __init__(self, case, random):
         tiled = case.program.tile(case.target).for_arguments(*case.arguments)
         self.runner = Runner(tiled, case.arguments, systile.SystolicArray.for_target(case.target))
-        ops = walk(tiled.main)
-        self.facts, self.contracts = derive_facts(ops)
-        for op in filter(touches_lattice, (op for op in ops if op.name in PASSIVE)):
-            contract = self.contracts[op] = contract_of(op)
-            assert not contract.needs and not contract.facts([()] * len(op.operands))
+        ops = (op for op in walk(tiled.main) if op.name not in CONTROL_FLOW)
+        self.contracts = {op: contract_of(op) for op in filter(touches_lattice, ops)}
+        self.facts = derive_facts(tiled.main, self.contracts)
+        assert not any(each.needs for op, each in self.contracts.items() if op.name in PASSIVE)
+        relevant = relevant_contracts(tiled.main)
+        assert {op for op, each in self.contracts.items() if each.needs} <= relevant.keys()
         self.random = random
         self.exercised = set(TERMINATORS)  # They compute nothing.
         self.runner.run(self.watch, poison=random.choice(list(POISONS.values())))

@@ -16,12 +16,9 @@ from systile_dialect.definitions import (  # noqa: F401
     untiled,
 )
 from systile_dialect.definitions.table import Kind, names_of
-from systile_dialect.ops import PackOp, RelayoutOp, UnpackOp
+from systile_dialect.traversal import TERMINATORS
 
 ELEMENTWISE = names_of(Kind.ELEMENTWISE)
 
-PASSIVE = ELEMENTWISE | {PackOp.NAME, UnpackOp.NAME, RelayoutOp.NAME}
-"""The ops that allow any padding, and leave facts about it only if an operand has some.
-
-Most ops are such, so an analysis of padding looks at one only once a fact has reached it.
-"""
+PASSIVE = ELEMENTWISE | names_of(Kind.SOURCE, Kind.VIEW, Kind.SLICE) | TERMINATORS
+"""The ops that combine no elements along an axis, and so never need a fill. Most ops are such."""

@@ -15,7 +15,7 @@ from systile_dialect.constants import uniform_value
 from systile_dialect.definitions.indexing import scatter_axes
 from systile_dialect.definitions.table import Kind, Rounding, define
 from systile_dialect.extent import Extent
-from systile_dialect.lattice_type import extents_of
+from systile_dialect.lattice_type import extents_of, padded_axes
 from systile_dialect.padding import NOTHING, Contract, Need, need, require_unpadded
 from systile_dialect.ranges import Ranges
 from systile_dialect.traversal import body
@@ -38,7 +38,10 @@ def overhung_axes(each: Sequence[Window], source: ir.Value, result: ir.Value) ->
 
 def _neutral(op: ir.Operation, operand: int, region: int, axes: Iterable[int]) -> Contract:
     """The contract that needs an operand's padding along `axes` to be neutral for a region's op."""
-    source, init = op.operands[operand], op.operands[operand + 1]
+    source = op.operands[operand]
+    if not (axes := padded_axes(source).intersection(axes)):
+        return NOTHING
+    init = op.operands[operand + 1]
     combiner = combiner_of(body(op, region), source)
     if combiner is None or combiner.neutral is None:
         require_unpadded(op, source, axes, "operand, as its body has no known neutral value")

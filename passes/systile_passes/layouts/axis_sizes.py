@@ -22,6 +22,7 @@ from systile_dialect.target import Target
 from systile_dialect.traversal import defined_by, walk
 from systile_passes.layouts.ends import unpacks_for_free
 from systile_passes.layouts.groups import Group, Groups, Link, Member
+from systile_passes.layouts.partition import Partition
 from systile_passes.layouts.products import PaddedProduct, pad_product
 
 Axis = tuple[Group, int]
@@ -53,13 +54,13 @@ class AxisSizes:
     ) -> None:
         self._groups, self._target, self._bounds = groups, target, bounds
         self._arguments = set(filter(None, groups.arguments))
-        self._parents: dict[Axis, Axis] = {}
+        self._paired = Partition[Axis]()
         self._classes: dict[Group, list[Axis]] = {}
         unpadded = [axis for link in groups.links for axis in self._pair(link)]
         self._largest: dict[Axis, int] = {}
         """The most elements of any tensor that has the axis."""
         self._sizes = self._votes(minor)
-        self._sizes.update(dict.fromkeys(map(self._root, unpadded), _EXACT))
+        self._sizes.update(dict.fromkeys(map(self._paired.root, unpadded), _EXACT))
         self._keep_ends_free()
         self._given = self._given_sizes(packed, sharded)
         """The sizes in which data lies already, and that products must take as they are."""
@@ -76,19 +77,13 @@ class AxisSizes:
 
     # Which axes are one
 
-    def _root(self, axis: Axis) -> Axis:
-        root = axis
-        while root in self._parents:
-            root = self._parents[root]
-        if root != axis:
-            self._parents[axis] = root
-        return root
-
     def _axes(self, member: Member) -> list[Axis]:
         """One axis to stand for each of the member's. All pairing must be done."""
         group = member.group
         if group not in self._classes:
-            self._classes[group] = [self._root((group, a)) for a in range(len(member.extents))]
+            self._classes[group] = [
+                self._paired.root((group, a)) for a in range(len(member.extents))
+            ]
         return self._classes[group]
 
     def _pair(self, link: Link) -> list[Axis]:
@@ -100,17 +95,16 @@ class AxisSizes:
             members = filter(None, (*link.operands, *link.results))
             return [(each.group, place) for each in members for place in range(len(each.extents))]
         first: dict[int, Axis] = {}
-        for member, labels in link.labelled():
+        whole, takes_any_size = link.axes.whole, link.kind in _ANY_SIZE
+        for member, labels in link.labelled:
             for place, label in enumerate(labels):
                 if member.extents[place] == 1:  # It is never padded.
                     continue
                 axis = member.group, place
-                if label in link.axes.whole or (label is None and link.kind not in _ANY_SIZE):
+                if label in whole or (label is None and not takes_any_size):
                     unpadded.append(axis)
                 if label is not None and not is_product and first.setdefault(label, axis) != axis:
-                    one, other = self._root(first[label]), self._root(axis)
-                    if one != other:
-                        self._parents[other] = one
+                    self._paired.join(first[label], axis)
         return unpadded
 
     # What each axis wants
@@ -199,7 +193,7 @@ class AxisSizes:
             return
         fixed: dict[int, int] = {}
         most: dict[int, int] = {}
-        labelled = [(prod(self._bounds(m.extents)), m, labels) for m, labels in link.labelled()]
+        labelled = [(prod(self._bounds(m.extents)), m, labels) for m, labels in link.labelled]
         largest = max(elements for elements, _, _ in labelled)
         for elements, member, labels in labelled:  # The result comes last, and has the last word.
             for axis, label in zip(self._axes(member), labels, strict=True):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from jaxlib.mlir import ir
 
@@ -26,15 +25,12 @@ from systile_dialect.traversal import (
     terminator,
     walk,
 )
+from systile_passes.layouts.partition import Partition
+
+Group: TypeAlias = int
+"""Numbers the values of one shape which elementwise ops and control flow turn into one another."""
 
 _RESIZING = (Kind.SLICE, Kind.ASSEMBLY, Kind.UPDATE, Kind.REDUCTION)
-
-
-@dataclass(eq=False)
-class Group:
-    """Values of one shape, which elementwise ops and control flow turn into one another."""
-
-    members: list[Member] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
@@ -57,13 +53,8 @@ class Link(NamedTuple):
     operands: list[Member | None]
     results: list[Member | None]
     form: Hashable
-
-    def labelled(self) -> Iterator[tuple[Member, Labels]]:
-        """The operands and then the results, each with the labels of its axes."""
-        operands = zip(self.operands, self.axes.operands, strict=False)
-        for member, labels in (*operands, *zip(self.results, self.axes.results, strict=False)):
-            if member and len(labels) == len(member.extents):
-                yield member, labels
+    labelled: list[tuple[Member, Labels]]
+    """The operands and then the results, each with the labels of its axes."""
 
 
 class Groups:
@@ -76,85 +67,85 @@ class Groups:
         self.makers: list[tuple[ir.Operation, list[Member | None]]] = []
         """Each op that yields a tensor, with its results."""
         self._axes: dict[Hashable, AxisMap] = {}
-        self.arguments = self._define(body(function).arguments)
+        self._tied = Partition[Group]()
+        self.arguments = list(map(self._define, body(function).arguments))
         self.ops = walk(function)
         for op in self.ops:
             self._visit(op)
+        for member in self.members.values():
+            member.group = self._tied.root(member.group)
         self.returned = self._find(terminator(body(function)).operands)
 
     def _visit(self, op: ir.Operation) -> None:
         name = kind_of(op)
-        if name == "stablehlo.constant":
-            return
-        if name in TERMINATORS:
-            self._arrive(op)
-            return
-        results = self._define(op.results)
-        if any(results):
-            self.makers.append((op, results))
         if name in ELEMENTWISE:
+            if result := self._define(op.results[0]):
+                self.makers.append((op, [result]))
+                self._tie(result, self._find(op.operands))
+        elif name in TERMINATORS:
+            self._arrive(op)
+        elif name != "stablehlo.constant":
+            results = list(map(self._define, op.results))
             if any(results):
-                self._tie([*self._find(op.operands), *results])
-        elif name in PASSING_ON:
-            self._pass_on(op, name, results)
-        elif any(operands := self._find(op.operands)) or name in PRODUCTS:
-            self._link(op, name, operands, results)
+                self.makers.append((op, results))
+            if name in PASSING_ON:
+                self._pass_on(op, name, results)
+            else:
+                self._link(op, name, results)
 
-    def _define(self, values: Sequence[ir.Value]) -> list[Member | None]:
-        members: list[Member | None] = []
-        for value in values:
-            extents, dtype, _ = decode(value.type)
-            member = None
-            if extents and dtype is not None:
-                member = self.members[value] = Member(value, extents, dtype, Group())
-                member.group.members.append(member)
-            members.append(member)
-        return members
+    def _define(self, value: ir.Value) -> Member | None:
+        """Makes the value a member of a group of its own, unless it is no tensor with axes."""
+        extents, dtype, _ = decode(value.type)
+        if not extents or dtype is None:
+            return None
+        member = self.members[value] = Member(value, extents, dtype, len(self.members))
+        return member
 
-    def _find(self, values: Sequence[ir.Value]) -> list[Member | None]:
+    def _find(self, values: Iterable[ir.Value]) -> list[Member | None]:
         return list(map(self.members.get, values))
 
-    def _tie(self, members: Sequence[Member | None]) -> None:
-        """Merges the groups of these members, each time the smaller into the larger."""
-        for one, other in pairwise(filter(None, members)):
-            large, small = one.group, other.group
-            if large is not small and len(one.extents) == len(other.extents):
-                if len(large.members) < len(small.members):
-                    large, small = small, large
-                large.members += small.members
-                for member in small.members:
-                    member.group = large
+    def _tie(self, member: Member | None, others: Iterable[Member | None]) -> None:
+        for other in others:
+            if member and other and len(member.extents) == len(other.extents):
+                self._tied.join(other.group, member.group)
 
     def _pass_on(self, op: ir.Operation, name: str, results: list[Member | None]) -> None:
-        lists = [results, *map(self._define, destinations(op)[1:])]
+        lists = [list(map(self._define, values)) for values in destinations(op)[1:]]
         if name == "stablehlo.while":
             self.loops.append(op)
         if name == "stablehlo.while" or not len(op.regions):
             lists.append(self._find(op.operands))
-        for column in zip(*lists, strict=True):
-            self._tie(column)
+        for result, *column in zip(results, *lists, strict=True):
+            self._tie(result, column)
 
     def _arrive(self, end: ir.Operation) -> None:
         """Ties what a loop's body or a branch yields to the results."""
         owner = end.parent.operation
-        is_condition = owner.name == "stablehlo.while" and end.block == body(owner, 0)
-        if owner.name in PASSING_ON and not is_condition:
-            for pair in zip(self._find(end.operands), self._find(owner.results), strict=True):
-                self._tie(pair)
+        if owner.name not in PASSING_ON:
+            return
+        if owner.name != "stablehlo.while" or end.block != body(owner, 0):
+            for result, value in zip(self._find(owner.results), end.operands, strict=True):
+                self._tie(result, [self.members.get(value)])
 
-    def _link(
-        self,
-        op: ir.Operation,
-        name: str,
-        operands: list[Member | None],
-        results: list[Member | None],
-    ) -> None:
+    def _link(self, op: ir.Operation, name: str, results: list[Member | None]) -> None:
+        values = list(op.operands)
+        operands = self._find(values)
+        if not any(operands) and name not in PRODUCTS:
+            return
         kind = DEFINITIONS[name].kind if name in DEFINITIONS else Kind.OTHER
-        form = form_of(op)
+        # A reduction's axes are quicker to read than its form.
+        form = None if kind is Kind.REDUCTION else form_of(op, values)
         axes = self._axes.get(form) if form else None
         if axes is None:
             axes = self._axes[form] = _axes_of(op, kind, operands, results)
-        self.links.append(Link(op, name, kind, axes, operands, results, form))
+        pairs = list(zip(operands, axes.operands, strict=False))
+        pairs += zip(results, axes.results, strict=False)
+        labelled = [
+            (member, labels)
+            for member, labels in pairs
+            if member and len(labels) == len(member.extents)
+        ]
+        self.links.append(Link(op, name, kind, axes, operands, results, form, labelled))
 
 
 def _axes_of(

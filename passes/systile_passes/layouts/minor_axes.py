@@ -34,12 +34,8 @@ def minor_axes(groups: Groups) -> dict[Member, MinorAxes]:
         return {}
     _spread(chosen, groups.links)
     arguments = set(groups.arguments)  # They lie as the caller stored them.
-    return {
-        member: minor
-        for group, minor in chosen.items()
-        for member in group.members
-        if minor and member not in arguments
-    }
+    members = (each for each in groups.members.values() if each not in arguments)
+    return {member: chosen[member.group] for member in members if chosen.get(member.group)}
 
 
 def _of_result(link: Link) -> Iterator[tuple[Member | None, MinorAxes]]:
@@ -83,8 +79,8 @@ def _spread(chosen: dict[Group, MinorAxes], links: list[Link]) -> None:
     """Passes each choice on, nearest first, through the ops that keep the rank and both axes."""
     neighbours: dict[Group, list[tuple[Labels, Group, Labels]]] = defaultdict(list)
     for link in links:
-        if link.kind is not Kind.PRODUCT and (labelled := list(link.labelled())):
-            *others, (last, last_labels) = labelled
+        if link.kind is not Kind.PRODUCT and link.labelled:
+            *others, (last, last_labels) = link.labelled
             for member, labels in others:
                 if len(labels) == len(last_labels):
                     neighbours[member.group].append((labels, last.group, last_labels))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jaxlib.mlir import ir
 
 from systile_dialect.errors import InputError
-from systile_dialect.lattice_type import extents_of, remembered
+from systile_dialect.lattice_type import extents_of
 from systile_dialect.layout import Shape
 from systile_dialect.locations import user_line
 from systile_dialect.traversal import body, destinations
@@ -36,11 +36,9 @@ class Placement(NamedTuple):
         return f"[{padded}]{{{order}}}" + (f" depth {depth}" if depth else "")
 
 
-def write_marks(op: ir.Operation, placements: tuple[Placement | None, ...]) -> None:
-    def attribute() -> ir.Attribute:
-        return ir.ArrayAttr.get([ir.StringAttr.get(str(each or "")) for each in placements])
-
-    op.attributes[LAYOUTS] = remembered((LAYOUTS, placements), attribute)
+def as_mark(*placements: Placement | None) -> ir.Attribute:
+    """The value of `LAYOUTS` for values with these placements."""
+    return ir.ArrayAttr.get([ir.StringAttr.get(str(each or "")) for each in placements])
 
 
 def take_marks(
@@ -53,17 +51,20 @@ def take_marks(
     known: dict[ir.Attribute, list[Placement | None]] = {}
     for op in (function, *ops):
         attributes = op.attributes
-        if LAYOUTS not in attributes:
+        if (mark := attributes.get(LAYOUTS)) is None:
             continue
-        mark = attributes[LAYOUTS]
         del attributes[LAYOUTS]
-        lists = [body(op).arguments] if op is function else destinations(op)
-        if mark not in known:
-            known[mark] = _read(op, mark, lists[0])
-        for values in lists:
-            for value, placement in zip(values, known[mark], strict=False):
-                if placement:
-                    placed[value] = placement
+        values = body(op).arguments if op is function else op.results
+        each = known.get(mark)
+        if each is None or len(each) != len(values):
+            each = known[mark] = _read(op, mark, values)
+        for index, placement in enumerate(each):
+            if placement:
+                placed[values[index]] = placement
+        if op.name == "stablehlo.while":
+            for carries in destinations(op)[1:]:
+                pairs = zip(carries, each, strict=True)
+                placed.update((carry, placement) for carry, placement in pairs if placement)
     return placed
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -74,6 +74,14 @@ class Declined(Exception):
     """Raised by a rule, before it edits the op, with the reason why it cannot tile it."""
 
 
+class _Retyping(NamedTuple):
+    """What a rule did to an op, which is to be done again to each op of the same form."""
+
+    result: ir.Type
+    converted: list[tuple[int, ir.Type]]
+    """The position and the new type of each operand that had to change."""
+
+
 class Tiler:
     """Tiles one function. With no target, only what is dynamic is padded, to its bucket."""
 
@@ -82,7 +90,7 @@ class Tiler:
         self.ranges = ranges_of(function)
         self.counted: set[int] = set()
         self.covered: set[int] = set()
-        self._origins = origins
+        self._origins, self._i64 = origins, ir.IntegerType.get_signless(64)
         ops = walk(function)
         # By first result: an op's own hash changes with its operands.
         self._numbers = {op.results[0]: number for number, op in _numbered(ops) if len(op.results)}
@@ -98,8 +106,7 @@ class Tiler:
         self._shapes: dict[tuple[object, ...], tuple[Shape, Shape]] = {}
         self._conversions: dict[tuple[ir.Value, object, ir.Block], ir.Value] = {}
         self._loops: list[ir.Operation] = []
-        self._retyped: dict[Hashable, list[ir.Type]] = {}
-        """The types that a rule gave the result and the operands of each form."""
+        self._retypings: dict[Hashable, _Retyping] = {}
 
     # Shapes and types
 
@@ -258,41 +265,54 @@ class Tiler:
         loops = self._loops
         self._loops = [*loops, owner] if owner.name == "stablehlo.while" else loops
         for op in operations(block):
-            with ir.InsertionPoint(op), op.location:
-                if op.name in TERMINATORS:
-                    self._placed_here = {}
+            name = op.name
+            if name in TERMINATORS:
+                self._placed_here = {}
+                with ir.InsertionPoint(op), op.location:
                     self.hand_over(op, yields)
-                else:
-                    self._tile_op(op)
+            elif RULES.get(name) in _BY_FORM and not self._sharded:
+                self._tile_by_form(op)
+            else:
+                self._tile_afresh(op)
         self._loops = loops
 
-    def _tile_op(self, op: ir.Operation) -> None:
+    def _tile_by_form(self, op: ir.Operation) -> None:
         """Retypes `op` as the last op of its form was, or else tiles it afresh."""
-        form = form_of(op) if RULES.get(op.name) in _BY_FORM and not self._sharded else None
-        if form and self._has_layouts:
-            form = form, self._placed.get(op.result), *map(self._placed.get, op.operands)
-        if types := self._retyped.get(form):
-            self._retype_again(op, *types)
-        elif self._tile_afresh(op) and form:
-            self._retyped[form] = [value.type for value in (op.result, *op.operands)]
+        operands = list(op.operands)
+        if (form := form_of(op, operands)) is None:
+            self._tile_afresh(op)
+            return
+        result, placed = op.result, self._placed.get
+        key = form, placed(result), *map(placed, operands)
+        if retyping := self._retypings.get(key):
+            self._retype_again(op, result, operands, retyping)
+        elif self._tile_afresh(op):
+            pairs = enumerate(zip(operands, op.operands, strict=True))
+            converted = [(index, new.type) for index, (old, new) in pairs if new.type != old.type]
+            self._retypings[key] = _Retyping(result.type, converted)
 
-    def _retype_again(self, op: ir.Operation, result: ir.Type, *operands: ir.Type) -> None:
-        slots = op.operands
-        for index, wanted in enumerate(operands):
-            if (value := slots[index]).type != wanted:
-                slots[index] = self._convert(value, wanted)
-        op.result.set_type(result)
-        if (number := self._numbers[op.result]) >= 0:
+    def _retype_again(
+        self, op: ir.Operation, result: ir.Value, operands: list[ir.Value], retyping: _Retyping
+    ) -> None:
+        for index, wanted in retyping.converted:
+            with ir.InsertionPoint(op), op.location:
+                op.operands[index] = self._convert(operands[index], wanted)
+        result.set_type(retyping.result)
+        if (number := self._numbers[result]) >= 0:
             self.counted.add(number)
             self.covered.add(number)
             self._mark_origin(op, number)
 
     def _mark_origin(self, op: ir.Operation, number: int) -> None:
-        if self._origins and ORIGIN not in op.attributes:
-            op.attributes[ORIGIN] = builder.attribute(number)
+        if self._origins and ORIGIN not in (attributes := op.attributes):
+            attributes[ORIGIN] = ir.IntegerAttr.get(self._i64, number)
 
     def _tile_afresh(self, op: ir.Operation) -> bool:
         """Applies the op's rule, if it needs one. Returns whether that retyped the op itself."""
+        with ir.InsertionPoint(op), op.location:
+            return self._tile_here(op)
+
+    def _tile_here(self, op: ir.Operation) -> bool:
         kind, results = kind_of(op), list(op.results)
         number = self._numbers[results[0]] if results else next(self._spare_numbers)
         try:
