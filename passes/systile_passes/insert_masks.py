@@ -104,8 +104,9 @@ class _Planner:
             if not any(map(need.is_met_by, operands[need.operand])):
                 wanted.append((need.operand, need.fill))
                 operands[need.operand] = after_mask(operands[need.operand], need.fill)
+                if (values[need.operand], block) not in self.masked:
+                    self._look_at(users(values[need.operand]))
                 self.masked[values[need.operand], block] = need.fill
-                self._look_at(users(values[need.operand]))
         # A mask that is there anyway lets this op leave something known, at no cost.
         for index, value in enumerate(values if contract.leaves else ()):
             if not operands[index] and (fill := self.masked.get((value, block))):
