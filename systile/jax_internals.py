@@ -23,6 +23,7 @@ from jaxlib import xla_client
 from jaxlib.mlir import ir
 
 from systile_dialect.errors import UnsupportedError
+from systile_dialect.scopes import setting
 
 _OLDEST = (0, 10, 2)
 _NEWEST_SERIES = (0, 12)
@@ -152,11 +153,8 @@ def _noting_functions(lower_function: Callable[..., Any]) -> Any:
 def _rewriting(lower_module: Callable[..., Any], rewrite: Callable[[Lowering], ir.Module]) -> Any:
     def lower(*args: Any, **options: Any) -> Any:
         functions: dict[str, LoweredFunction] = {}
-        token = _lowered.set(functions)
-        try:
+        with setting(_lowered, functions):
             result = lower_module(*args, **options)
-        finally:
-            _lowered.reset(token)
         shapes = result.shape_poly_state
         # Lowering for several platforms passes the platform's index as if it were a dimension.
         symbolic = shapes.uses_dim_vars and shapes.dim_vars != ("_platform_index",)

@@ -4,9 +4,12 @@ import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import jax
+
+from systile_dialect.scopes import setting
 
 # The hook's settings are part of the key of each of JAX's caches. Adding to those keys makes every
 # existing entry miss once, so it waits for the first hook.
@@ -40,17 +43,11 @@ def untouched() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def already_lowered() -> Iterator[None]:
-    """A scope whose lowerings skip the pipeline, as they hold what it has already made.
+already_lowered = partial(setting, _untouched, True)
+"""A scope whose lowerings skip the pipeline, as they hold what it has already made.
 
-    It changes no key of JAX's caches.
-    """
-    token = _untouched.set(True)
-    try:
-        yield
-    finally:
-        _untouched.reset(token)
+It changes no key of JAX's caches.
+"""
 
 
 def is_untouched() -> bool:

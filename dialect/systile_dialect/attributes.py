@@ -93,6 +93,37 @@ def scatter_numbers(op: ir.Operation) -> stablehlo.ScatterDimensionNumbers:
     return stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
 
 
+class Indexing(NamedTuple):
+    """The dimension numbers of a gather or a scatter, in the order in which StableHLO takes them.
+
+    The *table* is the first operand. The *windows* are a gather's result, or a scatter's updates.
+    """
+
+    window_axes: list[int]
+    """The axes of the windows that lie along the table."""
+    collapsed: list[int]
+    """The axes of the table along which a window is one element, and has no axis."""
+    table_batch: list[int]
+    indices_batch: list[int]
+    indexed: list[int]
+    """The axis of the table that each entry of an index vector counts along."""
+    vector_axis: int
+
+
+def indexing_of(op: ir.Operation) -> Indexing:
+    """The dimension numbers of a gather or a scatter."""
+    if op.name == "stablehlo.scatter":
+        scatter = scatter_numbers(op)
+        windows = scatter.update_window_dims, scatter.inserted_window_dims
+        batch = scatter.input_batching_dims, scatter.scatter_indices_batching_dims
+        indexed = scatter.scattered_dims_to_operand_dims
+        return Indexing(*windows, *batch, indexed, scatter.index_vector_dim)
+    gather = gather_numbers(op)
+    windows = gather.offset_dims, gather.collapsed_slice_dims
+    batch = gather.operand_batching_dims, gather.start_indices_batching_dims
+    return Indexing(*windows, *batch, gather.start_index_map, gather.index_vector_dim)
+
+
 class Window(NamedTuple):
     """How a convolution or a pooling op slides along one axis."""
 

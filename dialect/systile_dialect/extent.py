@@ -12,7 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from systile_dialect.errors import InputError
 
@@ -130,6 +130,14 @@ def sole_factor(extent: Extent) -> Factor | None:
     return None
 
 
+def as_line(extent: Extent) -> tuple[str, int, int] | None:
+    """The symbol's name, the scale and the offset, if `extent` is `scale * symbol + offset`."""
+    match [(monomial, c) for monomial, c in terms(extent).items() if monomial]:
+        case [((str(name),), scale)]:
+            return name, scale, terms(extent).get((), 0)
+    return None
+
+
 def product(extents: Iterable[Extent]) -> Extent:
     total: Extent = 1
     for extent in extents:
@@ -165,14 +173,15 @@ def _divide_by_expression(dividend: Extent, divisor: Expr) -> Extent:
     quotient = _sum(
         (rest, c // scale)
         for monomial, c in terms(dividend).items()
-        if (rest := _without(monomial, lead)) is not None
+        if (rest := without(monomial, lead)) is not None
     )
     if quotient * divisor == dividend:
         return quotient
     return Expr({(Call("floordiv", dividend, divisor),): 1})
 
 
-def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+def without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    """`monomial` less these factors; None if it lacks one."""
     rest = list(monomial)
     for factor in factors:
         if factor not in rest:
@@ -194,7 +203,7 @@ def eliminate(extent: Extent, zero: Expr) -> Extent:
     lead = max(zero.terms, key=_degree)
     scale = zero.terms[lead]
     while True:
-        rests = ((_without(monomial, lead), c) for monomial, c in terms(extent).items())
+        rests = ((without(monomial, lead), c) for monomial, c in terms(extent).items())
         multiple = _sum((rest, c) for rest, c in rests if rest is not None)
         if multiple == 0:
             return extent
@@ -248,12 +257,48 @@ def evaluate(extent: Extent, sizes: Mapping[str, int]) -> int:
     return value
 
 
-def symbols(extent: Extent) -> set[str]:
+def shape_at(extents: Iterable[Extent], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(extent, sizes) for extent in extents)
+
+
+def all_hold(conditions: Iterable[Extent], sizes: Mapping[str, int]) -> bool:
+    """Whether none of these extents is negative at these sizes."""
+    return all(evaluate(condition, sizes) >= 0 for condition in conditions)
+
+
+def compute(extent: Extent, sizes: Mapping[str, Any], xp: Any) -> Any:
+    """The value of an extent, where sizes are arrays of `xp`, which is `numpy` or `jax.numpy`."""
+
+    def factor(each: Factor) -> Any:
+        if isinstance(each, str):
+            return sizes[each]
+        left, right = compute(each.left, sizes, xp), compute(each.right, sizes, xp)
+        if each.function != "floordiv":
+            return (xp.minimum if each.function == "min" else xp.maximum)(left, right)
+        if isinstance(right, int):
+            return left // right
+        return xp.where(right == 0, 0, left // xp.where(right == 0, 1, right))
+
+    total: Any = 0
+    for factors, term in terms(extent).items():
+        for each in factors:
+            term = term * factor(each)
+        total = total + term
+    return total
+
+
+def symbols(*extents: Extent) -> set[str]:
+    """The names of all the symbols in these extents."""
     names: set[str] = set()
-    for monomial in terms(extent):
-        for f in monomial:
-            names |= {f} if isinstance(f, str) else symbols(f.left) | symbols(f.right)
+    for extent in extents:
+        for monomial in terms(extent):
+            for f in monomial:
+                names |= {f} if isinstance(f, str) else symbols(f.left, f.right)
     return names
+
+
+def dynamic_axes(extents: Iterable[Extent]) -> list[int]:
+    return [axis for axis, extent in enumerate(extents) if not isinstance(extent, int)]
 
 
 def _modest_product(a: Extent, b: Extent) -> Extent:
@@ -313,3 +358,7 @@ def parse_extents(text: str) -> Extents:
 
 def format_extents(extents: Iterable[Extent]) -> str:
     return f"[{', '.join(map(str, extents))}]"
+
+
+def format_sizes(sizes: Mapping[str, int]) -> str:
+    return " and ".join(f"{name} = {size}" for name, size in sizes.items())

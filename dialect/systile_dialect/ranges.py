@@ -1,10 +1,9 @@
 """Bounds of extents, and proofs about them, from what is assumed of the symbols."""
 
 import math
-from collections.abc import Mapping
 from fractions import Fraction
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,16 +16,6 @@ _Real: TypeAlias = Fraction | int | float
 
 
 _MOST_TRIALS = 2**22
-_UFUNCS = {"floordiv": np.floor_divide, "min": np.minimum, "max": np.maximum}
-
-
-def _on_grid(extent: Extent, grid: Mapping[str, Any]) -> Any:
-    def factor(f: Factor) -> Any:
-        if isinstance(f, str):
-            return grid[f]
-        return _UFUNCS[f.function](_on_grid(f.left, grid), _on_grid(f.right, grid))
-
-    return sum(math.prod(map(factor, term), start=c) for term, c in ex.terms(extent).items())
 
 
 def _times(a: tuple[_Real, _Real], b: tuple[_Real, _Real]) -> tuple[_Real, _Real]:
@@ -52,11 +41,10 @@ class Ranges:
 
     def assume(self, non_negative: Extent) -> None:
         """Learns that `non_negative >= 0`."""
-        offset = ex.terms(non_negative).get((), 0)
-        match list(ex.terms(non_negative - offset).items()):
-            case [((str(name),), scale)] if scale > 0:
+        match ex.as_line(non_negative):
+            case name, scale, offset if scale > 0:
                 self.narrow(name, low=-(offset // scale))
-            case [((str(name),), scale)]:
+            case name, scale, offset:
                 self.narrow(name, high=offset // -scale)
             case _ if isinstance(non_negative, Expr):
                 self._conditions[non_negative] = ex.symbols(non_negative)
@@ -119,9 +107,8 @@ class Ranges:
         axes = np.ix_(*(np.arange(low, high + 1) for low, high in spans.values()))
         grid = dict(zip(spans, axes, strict=True))
         conditions = (condition for condition, own in self._conditions.items() if own <= names)
-        with np.errstate(divide="ignore"):
-            met = reduce(np.logical_and, (_on_grid(c, grid) >= 0 for c in conditions), np.True_)
-            values, allowed = np.broadcast_arrays(_on_grid(extent, grid), met)
+        met = reduce(np.logical_and, (ex.compute(c, grid, np) >= 0 for c in conditions), np.True_)
+        values, allowed = np.broadcast_arrays(ex.compute(extent, grid, np), met)
         values = values[allowed]
         return (int(values.min()), int(values.max())) if values.size else None
 

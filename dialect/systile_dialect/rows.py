@@ -32,7 +32,7 @@ from systile_dialect.custom_calls import CONFIGURATION, own_operands
 from systile_dialect.extent import Extent, Factor
 from systile_dialect.ops import violation
 from systile_dialect.ranges import Ranges
-from systile_dialect.traversal import body, find_all, main_function, terminator
+from systile_dialect.traversal import body, enclosing_function, find_all, main_function, terminator
 
 MAP_ROWS = "@systile.map_rows"
 Axes: TypeAlias = Sequence[int] | None
@@ -83,9 +83,7 @@ class RowMap:
     def function(self) -> ir.Operation:
         """The row's function. One from bytecode is a new copy, which lives as long as this view."""
         if self.callee:
-            module = self.op
-            while module.parent is not None:
-                module = module.parent.operation
+            module = enclosing_function(self.op).parent
             function = ir.SymbolTable(module)[self.callee].operation
         else:
             self.module = ir.Module.parse(self._row.value_bytes, self.op.context)
@@ -122,24 +120,15 @@ def capacity(
         for given, bound in known.items():
             terms = ex.terms(given)
             for monomial in terms if min(terms.values()) > 0 else ():
-                if len(left := _without(names, monomial)) < len(rest):
+                left = ex.without(names, monomial)
+                if left is not None and len(left) < len(rest):
                     summed, rest = bound, left
-        numerator = scale.numerator * math.prod(longest[name] for name in rest)
+        numerator = scale.numerator * math.prod(longest[str(name)] for name in rest)
         total = total + (summed * numerator + scale.denominator - 1) // scale.denominator
     return total
 
 
-def _without(names: tuple[str, ...], factors: ex.Monomial) -> tuple[str, ...]:
-    """`names` less these factors; or all of them, if it lacks one."""
-    rest = list(names)
-    for factor in factors:
-        if factor not in rest:
-            return names
-        rest.remove(str(factor))
-    return tuple(rest)
-
-
-_Polynomial: TypeAlias = dict[tuple[str, ...], Fraction]
+_Polynomial: TypeAlias = dict[ex.Monomial, Fraction]
 
 
 def _upper(extent: Extent) -> _Polynomial:
@@ -182,5 +171,7 @@ def _plus(a: _Polynomial, b: _Polynomial) -> _Polynomial:
 def _times(a: _Polynomial, b: _Polynomial) -> _Polynomial:
     total: _Polynomial = {}
     for left, x in a.items():
-        total = _plus(total, {tuple(sorted(left + right)): x * y for right, y in b.items()})
+        total = _plus(
+            total, {tuple(sorted(left + right, key=str)): x * y for right, y in b.items()}
+        )
     return total

@@ -100,7 +100,7 @@ def symbols_of(function: ir.Operation) -> tuple[str, ...]:
     """The symbols that the function's arguments give, in alphabetical order."""
     types = set(function.attributes["function_type"].value.inputs)
     extents = {extent for type_ in types for extent in known_extents(type_) or ()}
-    return tuple(sorted(set(_scalar_symbols(function).values()).union(*map(ex.symbols, extents))))
+    return tuple(sorted(set(_scalar_symbols(function).values()) | ex.symbols(*extents)))
 
 
 def _scalar_symbols(function: ir.Operation) -> dict[int, str]:
@@ -214,7 +214,7 @@ class Signature:
                 raise InputError(f"{name} is {size}, but must be {limit}", self.where)
 
     def _mismatch(self, index: int, array: Any, sizes: Mapping[str, int]) -> InputError:
-        known = " and ".join(f"{name} = {size}" for name, size in sizes.items())
+        known = ex.format_sizes(sizes)
         return InputError(
             f"argument {index} is {describe(array.dtype, array.shape)}, but the program takes "
             f"{self.inputs[index]}{known and ' with ' + known}",
@@ -238,9 +238,7 @@ def solve(equations: list[tuple[Extent, int]], sizes: dict[str, int]) -> None:
     while progress:
         progress = False
         for extent, size in equations:
-            rest = dict(ex.terms(ex.substitute(extent, sizes)))
-            offset = rest.pop((), 0)
-            match list(rest.items()):
-                case [((str(name),), scale)]:
-                    sizes[name] = (size - offset) // scale
-                    progress = True
+            if line := ex.as_line(ex.substitute(extent, sizes)):
+                name, scale, offset = line
+                sizes[name] = (size - offset) // scale
+                progress = True

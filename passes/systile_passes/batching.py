@@ -11,13 +11,13 @@ from jaxlib.mlir.dialects import stablehlo
 
 from systile_dialect import builder
 from systile_dialect.attributes import (
+    Indexing,
     conv_numbers,
     dot_axes,
-    gather_numbers,
+    indexing_of,
     integer,
     integers,
     qualified,
-    scatter_numbers,
 )
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.extent import Extent, Extents
@@ -219,18 +219,27 @@ def _merged(extents: Sequence[Extent], axis: int) -> Extents:
     return *extents[:axis], extents[axis] * extents[axis + 1], *extents[axis + 2 :]
 
 
+def _indexing(op: ir.Operation, is_paired: bool) -> Indexing:
+    """The numbers of a gather or scatter whose indices have the new axis.
+
+    If `is_paired`, its table has that axis too.
+    """
+    old = indexing_of(op)
+    moved, first = (_later, [0]) if is_paired else (list, [])
+    return Indexing(
+        window_axes=_later(old.window_axes),
+        collapsed=moved(old.collapsed),
+        table_batch=first + moved(old.table_batch),
+        indices_batch=first + _later(old.indices_batch),
+        indexed=moved(old.indexed),
+        vector_axis=old.vector_axis + 1,
+    )
+
+
 @_rule("gather")
 def _gather(b: Batched) -> list[ir.Value]:
-    old, (table, is_paired) = gather_numbers(b.op), b.operands[0]
-    moved, first = _later if is_paired else list, [0] * is_paired
-    numbers = stablehlo.GatherDimensionNumbers.get(
-        offset_dims=_later(old.offset_dims),
-        collapsed_slice_dims=moved(old.collapsed_slice_dims),
-        operand_batching_dims=first + moved(old.operand_batching_dims),
-        start_indices_batching_dims=first + _later(old.start_indices_batching_dims),
-        start_index_map=moved(old.start_index_map),
-        index_vector_dim=old.index_vector_dim + 1,
-    )
+    table, is_paired = b.operands[0]
+    numbers = stablehlo.GatherDimensionNumbers.get(*_indexing(b.op, is_paired))
     sizes = [1] * is_paired + list(integers(b.op, "slice_sizes"))
     changes = {"dimension_numbers": numbers, "slice_sizes": sizes, "indices_are_sorted": False}
     return b.build([table, b.each(1)], **changes)
@@ -249,20 +258,9 @@ def scatter_all(b: Batched) -> list[ir.Value]:
 
 
 def _scatter_changes(op: ir.Operation, is_paired: bool) -> dict[str, Any]:
-    old, moved, first = scatter_numbers(op), _later if is_paired else list, [0] * is_paired
-    numbers = stablehlo.ScatterDimensionNumbers.get(
-        update_window_dims=_later(old.update_window_dims),
-        inserted_window_dims=moved(old.inserted_window_dims),
-        input_batching_dims=first + moved(old.input_batching_dims),
-        scatter_indices_batching_dims=first + _later(old.scatter_indices_batching_dims),
-        scattered_dims_to_operand_dims=moved(old.scattered_dims_to_operand_dims),
-        index_vector_dim=old.index_vector_dim + 1,
-    )
-    return {
-        "scatter_dimension_numbers": numbers,
-        "indices_are_sorted": False,
-        "unique_indices": False,
-    }
+    numbers = stablehlo.ScatterDimensionNumbers.get(*_indexing(op, is_paired))
+    promises = {"indices_are_sorted": False, "unique_indices": False}
+    return {"scatter_dimension_numbers": numbers, **promises}
 
 
 def _corners(b: Batched, first: int) -> ir.Value:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 
 from jaxlib.mlir import ir
 
@@ -62,7 +62,7 @@ def _argument_shapes(function: ir.Operation) -> tuple[dict[ir.Value, Extents], l
                 message = f"{SHAPE} is {mark[SHAPE]}, but the argument is {argument.type}"
                 raise InputError(message, user_line(function.location))
             shapes[argument] = known_extents(argument.type) or given
-    taken = {name for shape in shapes.values() for e in shape for name in ex.symbols(e)}
+    taken = ex.symbols(*chain(*shapes.values()))
     fresh = (name for i in count() if (name := f"d{i}") not in taken)
     unnamed: list[str] = []
     for argument, shape in shapes.items():
@@ -86,7 +86,7 @@ def _analyse(function: ir.Operation) -> tuple[Analysis, dict[ir.Value, Extent]]:
     analysis = _unify(function, scalars)
 
     def only_those_in(shapes: Iterable[Extents]) -> tuple[Analysis, dict[ir.Value, Extent]]:
-        used = {name for shape in shapes for extent in shape for name in ex.symbols(extent)}
+        used = ex.symbols(*chain(*shapes))
         kept = {argument: symbol for argument, symbol in scalars.items() if str(symbol) in used}
         return _unify(function, kept), kept
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
-from systile_dialect.attributes import gather_numbers, scatter_numbers
+from systile_dialect.attributes import indexing_of
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import extents_of
@@ -130,18 +130,10 @@ def _firsts(*values: ir.Value) -> tuple[Extent, ...]:
 
 def _pairs_its_axes(op: ir.Operation) -> bool:
     """Whether the dynamic axes of a gather or scatter are batching axes, as in take_along_axis."""
-    if op.name == "stablehlo.gather":
-        table, indices = (
-            (g := gather_numbers(op)).operand_batching_dims,
-            g.start_indices_batching_dims,
-        )
-    else:
-        table, indices = (
-            (s := scatter_numbers(op)).input_batching_dims,
-            s.scatter_indices_batching_dims,
-        )
+    numbers = indexing_of(op)
+    pairs = zip(numbers.table_batch, numbers.indices_batch, strict=True)
     (ours,), (theirs,) = map(packable.ragged_axes, op.operands[:2])
-    return len(op.results) == 1 and (ours, theirs) in zip(table, indices, strict=True)
+    return len(op.results) == 1 and (ours, theirs) in pairs
 
 
 def _erase_unused(block: ir.Block) -> None:

@@ -15,7 +15,7 @@ from systile_dialect import builder
 from systile_dialect.context import new_context
 from systile_dialect.definitions.transforms import settle_fft_lengths
 from systile_dialect.errors import InputError, SystileError
-from systile_dialect.extent import evaluate
+from systile_dialect.extent import shape_at
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.signature import Signature
@@ -75,10 +75,10 @@ def _forget_extents(main: ir.Operation, sizes: Mapping[str, int]) -> None:
     settles = has_open_shards(main)
     for op in (main, *walk(main)):
         for value in filter(is_dynamic, defined_by(op)):
-            shape = [evaluate(e, sizes) for e in extents_of(value)] if settles else value.type.shape
+            shape = shape_at(extents_of(value), sizes) if settles else value.type.shape
             value.set_type(ir.RankedTensorType.get(shape, value.type.element_type))
         if op.name == ExtentOp.NAME:
-            numbers = np.array([evaluate(extent, sizes) for extent in ExtentOp(op).values])
+            numbers = np.array(shape_at(ExtentOp(op).values, sizes))
             with ir.InsertionPoint(op):
                 fixed = builder.constant(numbers.astype(dtype_of(op.result)), op.result.type)
             builder.replace(op, [fixed])

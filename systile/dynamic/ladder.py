@@ -103,7 +103,7 @@ class Ladder:
 
     def pinned(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Those of the sizes that their bucket must not exceed, as they make a side 1."""
-        names = set().union(*(ex.symbols(s) for s in self.sides if ex.substitute(s, sizes) == 1))
+        names = ex.symbols(*(side for side in self.sides if ex.substitute(side, sizes) == 1))
         names = names if names.issubset(self.symbols) else set(self.symbols)
         return {name: max(sizes[name], 1) for name in names}
 

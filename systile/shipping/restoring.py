@@ -118,7 +118,7 @@ class Restored:
             if np.shape(x) != aval.shape
         }
         added = [jax.device_put(np.int32(sizes[name])) for name in program["sizes"]]
-        shapes = [tuple(ex.evaluate(e, sizes) for e in _extents(s)) for s in program["outputs"]]
+        shapes = [ex.shape_at(_extents(each), sizes) for each in program["outputs"]]
         build = trees.builder_of(call["results"])
 
         def run(leaves: list[Any]) -> Any:
@@ -206,7 +206,7 @@ class _NoBucket(InputError):
 
 def _bucket_for(call: Json, sizes: Mapping[str, int]) -> tuple[Json, Json]:
     """The first program whose guards hold, and the first of its buckets that holds the sizes."""
-    listed = " and ".join(f"{name} = {size}" for name, size in sizes.items())
+    listed = ex.format_sizes(sizes)
     for name, top in call["top"].items():
         if sizes[name] > top:
             raise _NoBucket(
@@ -214,7 +214,7 @@ def _bucket_for(call: Json, sizes: Mapping[str, int]) -> tuple[Json, Json]:
                 "warm up further before saving"
             )
     for program in call["programs"]:
-        if all(ex.evaluate(guard, sizes) >= 0 for guard in _extents(program["guards"])):
+        if ex.all_hold(_extents(program["guards"]), sizes):
             if "error" in program:
                 raise _NoBucket(f"the function does not take {listed}: {program['error']}")
             for bucket in program["buckets"]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder
-from systile_dialect.attributes import gather_numbers, scatter_numbers
+from systile_dialect.attributes import indexing_of
 from systile_dialect.builder import apply
 from systile_dialect.extent import Extent, format_extents
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
@@ -38,21 +38,15 @@ def add_batch_indices(block: ir.Block) -> dict[ir.Value, ir.Value]:
 
 def _indexed_extent(op: ir.Operation) -> Extent | None:
     """The ragged extent of the op's table, if ragged indices pick single places along it."""
-    if op.name == "stablehlo.gather":
-        gather, picked = gather_numbers(op), op.result
-        indexed, single = gather.start_index_map, gather.collapsed_slice_dims
-        windows, batching = gather.offset_dims, gather.operand_batching_dims
-    elif op.name == "stablehlo.scatter" and len(op.results) == 1:
-        scatter, picked = scatter_numbers(op), op.operands[2]
-        indexed, single = scatter.scattered_dims_to_operand_dims, scatter.inserted_window_dims
-        windows, batching = scatter.update_window_dims, scatter.input_batching_dims
-    else:
+    if op.name not in ("stablehlo.gather", "stablehlo.scatter") or len(op.results) != 1:
         return None
-    table, indices = op.operands[0], op.operands[INDICES]
-    if batching or dtype_of(indices) != INDEX or ragged_extent([indices, picked]) is None:
+    numbers, table, indices = indexing_of(op), op.operands[0], op.operands[INDICES]
+    picked = op.result if op.name == "stablehlo.gather" else op.operands[2]
+    if numbers.table_batch or dtype_of(indices) != INDEX or not ragged_extent([indices, picked]):
         return None
-    is_pick = ragged_axes(table) == list(indexed) and set(indexed) <= set(single)
-    return ragged_extent([table]) if is_pick and ragged_axes(picked)[0] not in windows else None
+    if ragged_axes(table) != numbers.indexed or ragged_axes(picked)[0] in numbers.window_axes:
+        return None
+    return ragged_extent([table]) if set(numbers.indexed) <= set(numbers.collapsed) else None
 
 
 def _from_batch_start(op: ir.Operation, extent: Extent) -> ir.Value:

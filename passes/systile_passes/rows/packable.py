@@ -10,7 +10,7 @@ from systile_dialect.constants import uniform_value
 from systile_dialect.custom_calls import own_operands
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.dtypes import has_nan
-from systile_dialect.extent import Extent
+from systile_dialect.extent import Extent, dynamic_axes
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.traversal import body
 from systile_passes.tiling.placing import known_sizes
@@ -35,7 +35,7 @@ def shape_operands(op: ir.Operation) -> list[ir.Value]:
 
 
 def ragged_axes(value: ir.Value) -> list[int]:
-    return [axis for axis, extent in enumerate(extents_of(value)) if not isinstance(extent, int)]
+    return dynamic_axes(extents_of(value))
 
 
 def ragged_extent(values: Sequence[ir.Value]) -> Extent | None:

@@ -16,9 +16,8 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from systile.dynamic.formulas import compute
 from systile.jax_internals import varying_alike, varying_like
-from systile_dialect.extent import Extent, Extents
+from systile_dialect.extent import Extent, Extents, compute
 
 Flat = Callable[..., Sequence[Any]]
 _ON_SIZES = SimpleNamespace(minimum=jax.core.min_dim, maximum=jax.core.max_dim)

@@ -13,13 +13,13 @@ from systile.frontend.routes import libraries
 from systile.frontend.routes.explaining import Explanation
 from systile.frontend.routes.served import Served
 from systile.frontend.routes.serving import Request, Server
-from systile.frontend.routes.sizes import listed
 from systile.frontend.routes.transformed import Transformed
 from systile.frontend.routes.warming import warm_up
 from systile.jax_internals import NOT_CACHED, is_eagerly_transformed, is_top_level
 from systile.packed import unpack, with_packed_lattices
 from systile.program import Program
 from systile_dialect.errors import UnsupportedError
+from systile_dialect.extent import format_sizes
 from systile_dialect.target import Target
 
 _SYMBOLIC_ROUTE = "It takes the symbolic route: a new shape costs neither a trace nor a compile."
@@ -158,8 +158,8 @@ class DynamicJit:
             extents, sizes = server.specs(call).solve(kind.avals)
             units = kind.placement.units(extents)
             room = {name: most * units.get(name, 1) for name, most in plan.bucket.items()}
-            bucket = listed({name: room.get(name, size) for name, size in sizes.items()})
-            lines = [f"This call, with {listed(sizes)}, runs in the bucket {bucket}."]
+            bucket = format_sizes({name: room.get(name, size) for name, size in sizes.items()})
+            lines = [f"This call, with {format_sizes(sizes)}, runs in the bucket {bucket}."]
             lines.append(_EXACT_ROUTE if reason else _SYMBOLIC_ROUTE)
         if reason:
             lines.append(f"Why: {server.located(reason)}")

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec, make_single_device_shardi
 from systile.dynamic.resizing import shard_counts
 from systile.frontend.routes.calls import Invocation
 from systile.jax_internals import default_device, lowering_platform
-from systile_dialect.extent import Extents, terms
+from systile_dialect.extent import Extents, as_line
 
 
 class Whereabouts(NamedTuple):
@@ -69,8 +69,8 @@ class Whereabouts(NamedTuple):
         units: dict[str, int] = {}
         for sharding, shape in zip(self.leaves, extents, strict=True):
             for extent, count in zip(shape, shard_counts(sharding, len(shape)), strict=True):
-                match list(terms(extent).items()):
-                    case [((str(name),), scale)] if scale % count:
+                match as_line(extent):
+                    case name, scale, 0 if scale % count:
                         units[name] = lcm(units.get(name, 1), count // gcd(scale, count))
         return units
 

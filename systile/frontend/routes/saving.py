@@ -30,7 +30,7 @@ from systile.runtime import Embedded
 from systile.shipping import trees
 from systile.shipping.folder import SUFFIX, digest, write_manifest, writing
 from systile_dialect.errors import InputError, UnsupportedError
-from systile_dialect.extent import Extent, evaluate
+from systile_dialect.extent import Extent, all_hold
 from systile_passes.pipeline import Options
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -139,7 +139,7 @@ class _Writer:
     def _survey(self, warmed: Sequence[Sizes], top: Sizes) -> list[tuple[_Pieces, list[Sizes]]]:
         """What serves each class of sizes, with the warmed buckets that such sizes get."""
         edges = {name: sorted({bucket[name] for bucket in warmed}) for name in top}
-        stated = [c for each in self._router.subject.specs.constraints for c in conditions(each)]
+        stated = conditions(*self._router.subject.specs.constraints)
         # With several symbols, the empty cases would outnumber the others.
         spans = {name: range(int(len(top) > 1), most + 1) for name, most in top.items()}
 
@@ -149,7 +149,7 @@ class _Writer:
         found: dict[tuple[int, ...], tuple[_Pieces, list[Sizes]]] = {}
         for sizes in samples(spans, questions, lambda name, n: bisect_left(edges[name], n)):
             holding = [each for each in warmed if all(n <= each[s] for s, n in sizes.items())]
-            if holding and all(evaluate(each, sizes) >= 0 for each in stated):
+            if holding and all_hold(stated, sizes):
                 pieces = tuple(cover.piece_for(sizes) for cover in self._covers)
                 _, buckets = found.setdefault(tuple(map(id, pieces)), (pieces, []))
                 buckets.append(min(holding, key=_volume))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
-from systile_dialect.extent import Extent, Extents
+from systile_dialect.extent import Extent, Extents, Factor, format_sizes
 from systile_dialect.signature import solve
 
 
@@ -19,8 +19,27 @@ def as_extent(size: Any) -> Extent:
     return ex.parse_extents(f"[{size}]")[0]
 
 
-def listed(sizes: Mapping[str, int]) -> str:
-    return " and ".join(f"{name} = {size}" for name, size in sizes.items())
+def as_spec(extent: Extent) -> str:
+    """An extent as `jax.export.symbolic_shape` reads it."""
+
+    def factor(each: Factor) -> str:
+        if isinstance(each, str):
+            return each
+        return f"{each.function}({as_spec(each.left)}, {as_spec(each.right)})"
+
+    terms = (
+        f"{'-' if scale < 0 else '+'} {'*'.join([str(abs(scale)), *map(factor, factors)])}"
+        for factors, scale in ex.terms(extent).items()
+    )
+    return " ".join(terms).removeprefix("+ ")
+
+
+def avals_at(
+    avals: Sequence[Any], extents: Iterable[Extents], sizes: Mapping[str, int]
+) -> list[Any]:
+    """The avals, with the shapes that their extents have at these sizes."""
+    pairs = zip(avals, extents, strict=True)
+    return [aval.update(shape=ex.shape_at(each, sizes)) for aval, each in pairs]
 
 
 def _solve(
@@ -33,7 +52,7 @@ def _solve(
     solve([pair for _, wanted, shape in dynamic for pair in zip(wanted, shape, strict=True)], sizes)
     for index, wanted, shape in dynamic:
         solved = tuple(ex.substitute(extent, sizes) for extent in wanted)
-        if unknown := sorted(set().union(*map(ex.symbols, solved))):
+        if unknown := sorted(ex.symbols(*solved)):
             raise InputError(
                 f"the dynamic spec {ex.format_extents(wanted)} of {name(index)} does not tell the "
                 f"size of {unknown[0]}: some axis must be {unknown[0]}, or a multiple of it"
@@ -41,25 +60,28 @@ def _solve(
         if solved != shape or min(sizes.values()) < 0:
             raise InputError(
                 f"{name(index)} has the shape {list(shape)}, which does not fit its dynamic spec "
-                f"{ex.format_extents(wanted)}{(sizes and ' with ' + listed(sizes)) or ''}"
+                f"{ex.format_extents(wanted)}{(sizes and ' with ' + format_sizes(sizes)) or ''}"
             )
     return sizes
 
 
-def conditions(constraint: str) -> list[Extent]:
-    """The extents that a constraint says are not negative."""
-    left, relation, right = re.split("(<=|>=|==)", constraint, maxsplit=1)
-    (gap,) = ex.parse_extents(f"[({left}) - ({right})]")
-    return {">=": [gap], "<=": [-gap], "==": [gap, -gap]}[relation]
+def conditions(*constraints: str) -> list[Extent]:
+    """The extents that these constraints say are not negative."""
+    found: list[Extent] = []
+    for constraint in constraints:
+        left, relation, right = re.split("(<=|>=|==)", constraint, maxsplit=1)
+        (gap,) = ex.parse_extents(f"[({left}) - ({right})]")
+        found += {">=": [gap], "<=": [-gap], "==": [gap, -gap]}[relation]
+    return found
 
 
 def require_constraints(constraints: Sequence[str], sizes: Mapping[str, int]) -> None:
     for constraint in constraints:
         if unknown := sorted(ex.symbols(conditions(constraint)[0]) - sizes.keys()):
             raise InputError(f"the constraint {constraint} names {unknown[0]}, but no spec does")
-        if any(ex.evaluate(each, sizes) < 0 for each in conditions(constraint)):
+        if not ex.all_hold(conditions(constraint), sizes):
             raise InputError(
-                f"the call has {listed(sizes)}, which breaks the constraint {constraint}"
+                f"the call has {format_sizes(sizes)}, which breaks the constraint {constraint}"
             )
 
 
@@ -103,8 +125,12 @@ class Specs(NamedTuple):
             shapes.append(shape)
         return shapes
 
+    def extents(self, avals: Sequence[Any]) -> list[Extents]:
+        """The extents of each leaf."""
+        shapes = self.shapes(avals, jax.export.SymbolicScope())
+        return [tuple(n if isinstance(n, int) else as_extent(n) for n in s) for s in shapes]
+
     def solve(self, avals: Sequence[Any]) -> tuple[list[Extents], dict[str, int]]:
         """The extents of each leaf, and the size of each symbol in them."""
-        shapes = self.shapes(avals, jax.export.SymbolicScope())
-        extents = [tuple(n if isinstance(n, int) else as_extent(n) for n in s) for s in shapes]
+        extents = self.extents(avals)
         return extents, _solve(extents, [aval.shape for aval in avals], self.name)

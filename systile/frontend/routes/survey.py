@@ -6,13 +6,12 @@ from numbers import Integral
 
 import numpy as np
 
-from systile.dynamic.formulas import compute
 from systile.dynamic.ladder import require_covered
 from systile.frontend.routes.sizes import conditions
 from systile_dialect import extent as ex
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
-from systile_dialect.extent import Extent
+from systile_dialect.extent import Extent, compute
 from systile_dialect.ranges import Ranges
 
 _MOST_POINTS = 1 << 16
@@ -32,7 +31,7 @@ def tops_of(
         if top is not None and not (isinstance(top, Integral) and int(top) > 0):
             raise InputError(f"up_to must be a positive size, not {top!r}")
     ranges, tops = Ranges(), {}
-    for condition in (each for constraint in constraints for each in conditions(constraint)):
+    for condition in conditions(*constraints):
         ranges.assume(condition)
     for name, size in example.items():
         limit = min(own[name][-1] if name in own else math.inf, ranges.of(ex.symbol(name))[1])

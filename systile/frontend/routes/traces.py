@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from systile.frontend.jaxprs import mesh_in
-from systile.frontend.routes.sizes import Specs
+from systile.frontend.routes.sizes import Specs, avals_at
 from systile.frontend.routes.symbolic.fourier import LOWERING_RULES
 from systile.jax_internals import (
     device_count,
@@ -26,7 +26,7 @@ from systile.program import Program
 from systile_dialect.attributes import kind_of
 from systile_dialect.custom_calls import configuration
 from systile_dialect.errors import UnsupportedError, UnsupportedOpError
-from systile_dialect.extent import Extents, evaluate
+from systile_dialect.extent import Extents, shape_at
 from systile_dialect.locations import user_line
 from systile_dialect.traversal import find_all
 
@@ -113,14 +113,11 @@ class Subject:
 
     def resized(self, sizes: Sizes) -> Subject:
         """The same, with `avals` of these sizes."""
-        shapes = (tuple(evaluate(extent, sizes) for extent in each) for each in self.extents)
-        return replace(
-            self, avals=[a.update(shape=s) for a, s in zip(self.avals, shapes, strict=True)]
-        )
+        return replace(self, avals=avals_at(self.avals, self.extents, sizes))
 
     def at(self, sizes: Sizes) -> list[jax.ShapeDtypeStruct]:
         """The arguments, at these sizes."""
-        return self.described([aval.shape for aval in self.resized(sizes).avals])
+        return self.described([shape_at(each, sizes) for each in self.extents])
 
     def trace(self, sizes: Sizes) -> Trace:
         """The trace of a call. The function runs once for each shape, as under `jax.jit`."""

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
-from systile.dynamic.formulas import as_spec
 from systile.frontend.routes.calls import Invocation
 from systile.frontend.routes.deriving import Derivable, Flat, Port
 from systile.frontend.routes.plans import Plan, Variant
 from systile.frontend.routes.routing import Router
 from systile.frontend.routes.serving import Request, Server
+from systile.frontend.routes.sizes import as_spec, avals_at
 from systile.frontend.static import static_jit
 from systile.jax_internals import is_eagerly_transformed, top_level
 from systile_dialect import extent as ex
@@ -84,8 +84,7 @@ class Transformed:
                 router, _ = server.router(call, kind)
             self._callees[plan.variant] = self._callee(call.without_arrays(), router, plan)
         callee = self._callees[plan.variant]
-        shapes = (tuple(ex.evaluate(e, plan.sizes) for e in p.extents) for p in callee.outputs)
-        avals = [a.update(shape=shape) for a, shape in zip(plan.results.types, shapes, strict=True)]
+        avals = avals_at(plan.results.types, (port.extents for port in callee.outputs), plan.sizes)
         return plan.results.tree.unflatten(callee(call.leaves, avals))
 
     def _callee(self, call: Invocation, router: Router, plan: Plan) -> _Callee:
@@ -129,7 +128,7 @@ class Transformed:
 
 
 def _symbols(ports: Sequence[Port]) -> set[str]:
-    return {name for port in ports for extent in port.extents for name in ex.symbols(extent)}
+    return ex.symbols(*(extent for port in ports for extent in port.extents))
 
 
 class _Callee(Derivable):

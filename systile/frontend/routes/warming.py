@@ -14,12 +14,12 @@ from systile.frontend.routes.calls import Invocation
 from systile.frontend.routes.plans import Plan
 from systile.frontend.routes.routing import Route
 from systile.frontend.routes.serving import CallType, Server
-from systile.frontend.routes.sizes import conditions
+from systile.frontend.routes.sizes import avals_at, conditions
 from systile.frontend.routes.survey import samples, tops_of
 from systile.frontend.routes.traces import Sizes
 from systile.jax_internals import function_name
 from systile_dialect.errors import UnsupportedError
-from systile_dialect.extent import Extent, evaluate, substitute, symbol
+from systile_dialect.extent import Extent, substitute, symbol
 
 _Found = list[tuple[CallType, Route]]
 
@@ -80,24 +80,20 @@ class _Survey:
             return size and rung(name, size // unit)
 
         for sizes in samples(self._spans, self._questions, of_size):
-            kind = self._kind_at(sizes)
+            kind = self._kind._replace(
+                avals=tuple(avals_at(self._kind.avals, self._extents, sizes))
+            )
             try:
                 yield kind, self._server.route(self._call, kind)
             except Exception:  # The function does not take these sizes, and no call will give them.
                 continue
 
-    def _kind_at(self, sizes: Sizes) -> CallType:
-        shapes = (tuple(evaluate(extent, sizes) for extent in dims) for dims in self._extents)
-        pairs = zip(self._kind.avals, shapes, strict=True)
-        return self._kind._replace(avals=tuple(aval.update(shape=shape) for aval, shape in pairs))
-
     def _questions(self) -> set[Extent]:
         """In the user's sizes. A router counts a sharded symbol in units."""
-        stated = self._server.request.constraints
         asked = {each for _, router in self._server.routers.values() for each in router.classes}
         in_units = {name: symbol(name) // unit for name, unit in self._units.items()}
         converted = {substitute(each, in_units) for each in asked}
-        return converted | {each for constraint in stated for each in conditions(constraint)}
+        return converted.union(conditions(*self._server.request.constraints))
 
 
 def _fix_ladders(found: _Found) -> None:

@@ -18,7 +18,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from systile.dynamic.exact import warn_of_exact_shapes
-from systile.dynamic.formulas import compute
 from systile.dynamic.ladder import fine_rung
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation, Place
@@ -41,7 +40,7 @@ from systile.frontend.traced_sizes.shelves import shelf_of
 from systile.jax_internals import argument_roles, fetch, function_name, top_level
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
-from systile_dialect.extent import Extents
+from systile_dialect.extent import Extents, compute
 
 # Loops go by the real number of rows, so room for more costs next to nothing.
 _ROW_COUNTS = [64 * 4**power for power in range(12)]
@@ -375,6 +374,6 @@ def _returned(result: Any) -> Any:
     if not isinstance(lengths, TracedLengths):
         return _Returned(storage, lengths.table, (), result.axes, False)
     is_dealt, watch = bool(lengths.source.deal), lengths.source.watch
-    if watch and set().union(*map(ex.symbols, lengths.formulas)) <= watch.example.keys():
+    if watch and ex.symbols(*lengths.formulas) <= watch.example.keys():
         return _Returned(storage, None, lengths.formulas, result.axes, is_dealt)
     return _Returned(storage, result.lengths, (), result.axes, is_dealt)

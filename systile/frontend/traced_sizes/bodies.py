@@ -15,12 +15,11 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from systile.dynamic.formulas import compute
 from systile.frontend.routes.cover import Cover, Piece
 from systile.frontend.routes.deriving import Flat, Port
 from systile.frontend.routes.plans import Building
 from systile.frontend.routes.routing import Router
-from systile.frontend.routes.sizes import Specs, as_extent, listed
+from systile.frontend.routes.sizes import Specs, as_extent
 from systile.frontend.routes.symbolic.observers import recording
 from systile.frontend.routes.symbolic.recorder import Recorder
 from systile.frontend.routes.symbolic.route import Way
@@ -36,7 +35,7 @@ from systile.jax_internals import (
 from systile.program import Program
 from systile_dialect import extent as ex
 from systile_dialect.errors import UnsupportedError
-from systile_dialect.extent import Extent, Extents
+from systile_dialect.extent import Extent, Extents, compute, format_sizes
 from systile_passes.pipeline import Options
 
 _LARGE_SIZES = np.arange(100_003, 100_067)
@@ -188,14 +187,14 @@ class Bodies:
         found = [port.extents for port in body.ports[1]]
         if _kinds(_results(piece)) == _kinds(self.results) and _are_equal(body, wanted, found):
             return body
-        why = f"its results have other shapes or types for {listed(piece.sample)}"
+        why = f"its results have other shapes or types for {format_sizes(piece.sample)}"
         return Rejection(piece.guards, UnsupportedError(why))
 
     def case_at(self, sizes: Sizes) -> Body | Rejection:
         for case in self.cases:
-            if all(ex.evaluate(guard, sizes) >= 0 for guard in case.guards):
+            if ex.all_hold(case.guards, sizes):
                 return case
-        return Rejection((), UnsupportedError(f"the function does not take {listed(sizes)}"))
+        return Rejection((), UnsupportedError(f"the function does not take {format_sizes(sizes)}"))
 
 
 def _results(piece: Piece) -> Results:

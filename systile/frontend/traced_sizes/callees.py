@@ -10,11 +10,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from systile.dynamic.formulas import compute
 from systile.dynamic.resizing import is_key
 from systile.frontend.routes.deriving import Derivable, Flat, Port
 from systile.frontend.traced_sizes.bodies import Body, Rejection
 from systile.program import Program
+from systile_dialect.extent import compute
 
 
 class BodyCall(Derivable):

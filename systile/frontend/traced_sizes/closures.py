@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 from systile.frontend.jaxprs import equations
 from systile.frontend.traced_sizes.bodies import standing_alone
 from systile.loading.stages import stored_form
+from systile_dialect.scopes import setting
 
 _installed: ContextVar[Sequence[Any]] = ContextVar("installed", default=())
 
@@ -38,14 +39,9 @@ class Captured(NamedTuple):
         text = hashlib.sha256(str(jaxpr).encode()).digest()
         return cls(values, (text, jax.tree.structure(shapes), *fixed))
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
+    def installed(self) -> AbstractContextManager[None]:
         """The scope in which `with_closure` puts arguments in the place of these values."""
-        token = _installed.set(self.values)
-        try:
-            yield
-        finally:
-            _installed.reset(token)
+        return setting(_installed, self.values)
 
 
 def with_closure(function: Callable[..., Any], given: Sequence[Any], leaves: Sequence[Any]) -> Any:

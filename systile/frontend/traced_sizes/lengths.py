@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.formulas import compute
 from systile.jax_internals import fetch
 from systile_dialect import extent as ex
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import UnsupportedError
-from systile_dialect.extent import Extent, Extents
+from systile_dialect.extent import Extent, Extents, compute
 from systile_dialect.signature import ranges_within, upper_bound
 
 Columns = Mapping[str, Any]

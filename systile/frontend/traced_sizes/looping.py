@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,18 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from systile.frontend.traced_sizes.ragged import Ragged
+from systile_dialect.scopes import setting
 
 _padding: ContextVar[bool] = ContextVar("padding", default=False)
 
 
-@contextmanager
-def as_jax_would() -> Iterator[None]:
+def as_jax_would() -> AbstractContextManager[None]:
     """A scope in which rows of one shape go to `jax.vmap`, for the report to compare with."""
-    token = _padding.set(True)
-    try:
-        yield
-    finally:
-        _padding.reset(token)
+    return setting(_padding, True)
 
 
 def is_as_jax_would() -> bool:

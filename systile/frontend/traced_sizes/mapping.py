@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from systile.dynamic.formulas import compute
 from systile.dynamic.resizing import is_key
 from systile.frontend.routes.deriving import Port
 from systile.frontend.traced_sizes import moving
@@ -23,6 +22,7 @@ from systile.frontend.traced_sizes.rows import Rows
 from systile.frontend.traced_sizes.rows_call import Levels, RowsCall, sizes_of
 from systile_dialect import extent as ex
 from systile_dialect.errors import UnsupportedError
+from systile_dialect.extent import compute
 from systile_dialect.rows import stored_shape
 
 
@@ -32,10 +32,7 @@ class RowMapper:
     def __init__(self, bodies: Bodies, rows: Rows, levels: Levels) -> None:
         self._bodies, self._rows, self._levels = bodies, rows, levels
         self._operands, self._inputs, self._sizes = rows.storage, rows.ragged, rows.stored_sizes
-        self._outputs = [
-            tuple(axis for axis, extent in enumerate(each) if ex.symbols(extent))
-            for each in bodies.outputs
-        ]
+        self._outputs = [tuple(ex.dynamic_axes(each)) for each in bodies.outputs]
         self._cases = self._needed_cases()
 
     def _needed_cases(self) -> list[Body | Rejection]:

@@ -10,14 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.formulas import compute
 from systile.dynamic.resizing import is_key
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation
 from systile.frontend.routes.deriving import Port
 from systile.frontend.routes.launching import call_module
 from systile.frontend.routes.serving import located
-from systile.frontend.routes.sizes import Specs, listed
+from systile.frontend.routes.sizes import Specs
 from systile.frontend.routes.traces import Results, Sizes
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Bodies, Body, Rejection, plain_avals
@@ -29,6 +28,7 @@ from systile.jax_internals import is_top_level, trace_settings, varying_alike
 from systile.runtime import Embedded
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError, UnsupportedError
+from systile_dialect.extent import compute, format_sizes
 from systile_dialect.signature import ranges_within, upper_bound
 from systile_passes.pipeline import Options
 
@@ -111,7 +111,7 @@ class _Masked:
                 if not 0 <= known[name] <= self._tops[name]:
                     raise InputError(f"{name} is {size}, but must be from 0 to {self._tops[name]}")
         if len(known) == len(sizes) and isinstance(case := self._bodies.case_at(known), Rejection):
-            raise InputError(f"the function does not take {listed(known)}: {case.error}")
+            raise InputError(f"the function does not take {format_sizes(known)}: {case.error}")
 
     def run(self, sizes: Mapping[str, Any], leaves: Sequence[Any]) -> Any:
         bodies, names = self._bodies, sorted(self._tops)
@@ -223,9 +223,7 @@ class _PaddedBody(BodyCall):
 
 
 def _on_rows(port: Port) -> Port:
-    return port._replace(
-        ragged=tuple(a for a, extent in enumerate(port.extents) if ex.symbols(extent))
-    )
+    return port._replace(ragged=tuple(ex.dynamic_axes(port.extents)))
 
 
 def resized(array: Any, shape: Sequence[Any]) -> Any:
@@ -242,10 +240,8 @@ def resized(array: Any, shape: Sequence[Any]) -> Any:
 
 def _cleared(array: Any, extents: ex.Extents, sizes: Mapping[str, Any]) -> Any:
     """With zeros in its padding."""
-    for axis, extent in enumerate(extents):
-        if ex.symbols(extent):
-            is_real = jax.lax.broadcasted_iota("int32", array.shape, axis) < compute(
-                extent, sizes, jnp
-            )
-            array = jax.lax.select(is_real, array, jax.lax.full_like(array, 0))
+    for axis in ex.dynamic_axes(extents):
+        places = jax.lax.broadcasted_iota("int32", array.shape, axis)
+        is_real = places < compute(extents[axis], sizes, jnp)
+        array = jax.lax.select(is_real, array, jax.lax.full_like(array, 0))
     return array

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.formulas import compute
 from systile.dynamic.resizing import is_key, resizer
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.lengths import Lengths, NeedsLengths, TracedLengths
 from systile.jax_internals import fetch
 from systile_dialect.errors import InputError, UnsupportedError
+from systile_dialect.extent import compute
 from systile_dialect.locations import calling_line
 from systile_dialect.rows import stored_order, stored_shape
 

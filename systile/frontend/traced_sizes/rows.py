@@ -10,14 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.formulas import compute
-from systile.frontend.routes.sizes import Specs, as_extent, listed
+from systile.frontend.routes.sizes import Specs
 from systile.frontend.traced_sizes.bodies import plain_avals
 from systile.frontend.traced_sizes.lengths import Columns, Lengths, LengthSource, NeedsLengths
 from systile.frontend.traced_sizes.ragged import Ragged
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
-from systile_dialect.extent import Extent, Extents
+from systile_dialect.extent import Extent, compute, format_sizes
 from systile_dialect.rows import stored_shape
 from systile_dialect.signature import solve
 
@@ -40,7 +39,7 @@ class RowTypes:
         self._require_one_count({i: each.source.rows for i, each in lengths.items()})
         self.source = reduce(LengthSource.joined, (each.source for each in lengths.values()))
         self._given = {i: each.formulas for i, each in lengths.items()}
-        used = {s for each in self._given.values() for f in each for s in ex.symbols(f)}
+        used = ex.symbols(*(formula for each in self._given.values() for formula in each))
         self.is_known = used <= self.source.example.keys()
         """Whether the host has the lengths, at each call."""
 
@@ -73,7 +72,7 @@ class RowTypes:
         (aval,) = plain_avals([self.storage[index]])
         if index not in self._given:
             return aval if self.ragged[index] is None else aval.update(shape=aval.shape[1:])
-        shape = leaf.row_shape([ex.evaluate(f, self._sample) for f in self._given[index]])
+        shape = leaf.row_shape(ex.shape_at(self._given[index], self._sample))
         return jax.core.ShapedArray(shape, aval.dtype)
 
 
@@ -83,7 +82,7 @@ class Rows(RowTypes):
     def __init__(self, leaves: Sequence[Any], is_mapped: Sequence[bool], specs: Specs) -> None:
         super().__init__(leaves, is_mapped, specs.name)
         self.specs = self._pinned(specs)
-        self.extents = _extents(self.specs, self.avals)
+        self.extents = self.specs.extents(self.avals)
         self.formulas = self._solved()
         """Each symbol, from the lengths."""
         self.key = *self._given.items(), *self.extents
@@ -113,7 +112,7 @@ class Rows(RowTypes):
         ]
         specs = specs._replace(leaves=each)
         sizes: dict[str, int] = {}
-        columns = zip(_extents(specs, self.avals), self.avals, self.ragged, strict=True)
+        columns = zip(specs.extents(self.avals), self.avals, self.ragged, strict=True)
         for extents, aval, axes in columns:
             pairs = enumerate(zip(extents, aval.shape, strict=True))
             solve([pair for axis, pair in pairs if axis not in (axes or ())], sizes)
@@ -130,11 +129,9 @@ class Rows(RowTypes):
     def _solved(self) -> dict[str, Extent]:
         formulas: dict[str, Extent] = {}
         for _, _, extent, lengths in self._equations():
-            terms = dict(ex.terms(extent))
-            offset = terms.pop((), 0)
-            match list(terms.items()):
-                case [((str(name),), scale)]:
-                    formulas.setdefault(name, ex.floordiv(lengths - offset, scale))
+            if line := ex.as_line(extent):
+                name, scale, offset = line
+                formulas.setdefault(name, ex.floordiv(lengths - offset, scale))
         for index, _, extent, _ in self._equations():
             for name in ex.symbols(extent) - formulas.keys():
                 raise InputError(
@@ -157,7 +154,7 @@ class Rows(RowTypes):
             for row in np.flatnonzero(compute(gap, example, np)):
                 sizes = {s: int(each[row]) for s, each in self.sizes_at(example).items()}
                 size = compute(lengths, example, np)[row]
-                known = listed({name: sizes[name] for name in sorted(ex.symbols(extent))})
+                known = format_sizes({name: sizes[name] for name in sorted(ex.symbols(extent))})
                 wanted = (
                     f"{extent}, and {known} there"
                     if known
@@ -173,8 +170,3 @@ class Rows(RowTypes):
             return not any(np.any(compute(gap, {**columns, **constants}, np)) for gap in gaps)
 
         self.source.require(("specs", self.key), fit)
-
-
-def _extents(specs: Specs, avals: Sequence[Any]) -> list[Extents]:
-    shapes = specs.shapes(avals, jax.export.SymbolicScope())
-    return [tuple(map(as_extent, shape)) for shape in shapes]

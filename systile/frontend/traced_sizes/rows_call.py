@@ -13,7 +13,6 @@ import jax.numpy as jnp
 
 from systile.bytecode import as_bytecode
 from systile.dynamic.cache import BuildCache
-from systile.dynamic.formulas import compute
 from systile.dynamic.resizing import is_key
 from systile.dynamic.work import Workload
 from systile.frontend.routes.deriving import Port
@@ -28,6 +27,7 @@ from systile.lowering_scopes import is_untouched
 from systile.program import Program
 from systile.runtime import Embedded
 from systile_dialect import extent as ex
+from systile_dialect.extent import compute
 from systile_dialect.rows import MAP_ROWS, Axes, capacity, stored_shape
 from systile_passes.pipeline import Options
 

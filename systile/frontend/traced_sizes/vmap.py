@@ -304,7 +304,7 @@ class _Mapping:
             avals = looping.first_row(call.leaves, is_mapped)
             extents, sizes = specs._replace(leaves=each).solve(avals)
             larger = {name: 2 * size + 2 for name, size in sizes.items()}
-            shapes = (tuple(ex.evaluate(extent, larger) for extent in e) for e in extents)
+            shapes = (ex.shape_at(of_leaf, larger) for of_leaf in extents)
             described = map(jax.ShapeDtypeStruct, shapes, (aval.dtype for aval in avals))
             with standing_alone():
                 return jax.eval_shape(function, *described)

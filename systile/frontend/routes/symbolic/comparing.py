@@ -10,9 +10,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -22,10 +20,9 @@ from systile.program import Program
 from systile_dialect import builder, dtypes
 from systile_dialect.attributes import (
     dot_axes,
-    gather_numbers,
+    indexing_of,
     integer,
     integers,
-    scatter_numbers,
     text,
 )
 from systile_dialect.combiners import combiner_of
@@ -94,15 +91,6 @@ def _shape(value: ir.Value) -> tuple[int, ...]:
 def _attributes(op: ir.Operation, *but: str) -> tuple[tuple[str, str], ...]:
     names = sorted(set(op.attributes) - _HINTS - set(but))
     return tuple((name, str(op.attributes[name])) for name in names)
-
-
-class _Layout(NamedTuple):
-    """The dimension numbers that a gather and a scatter share."""
-
-    indexed: Sequence[int]
-    vector_axis: int
-    window_axes: Sequence[int]
-    single: Sequence[int]
 
 
 class _Numbering:
@@ -310,18 +298,14 @@ class _Numbering:
         return self._new(op.result, op.name, self._number(source), axes)
 
     def gather(self, op: ir.Operation) -> View | None:
-        numbers, source = gather_numbers(op), self._view(op.operands[0])
-        if numbers.operand_batching_dims:
+        source = self._view(op.operands[0])
+        if indexing_of(op).table_batch:
             return None
-        sizes, single = integers(op, "slice_sizes"), numbers.collapsed_slice_dims
-        layout = _Layout(
-            numbers.start_index_map, numbers.index_vector_dim, numbers.offset_dims, single
-        )
-        read = partial(self._windows, indices=op.operands[1], shape=_shape(op.result), sizes=sizes)
+        sizes, shape = integers(op, "slice_sizes"), _shape(op.result)
         if (table := self._contents(op.operands[0])) is None:
-            return read(source, layout=layout, clamps=True)
+            return self._windows(op, source, shape, sizes)
         # A slice of a constant is a constant, as it would be in the exact trace.
-        if view := read(View.whole(0, source.shape), layout=layout, clamps=True):
+        if view := self._windows(op, View.whole(0, source.shape), shape, sizes):
             self._known.assume(
                 op.result, np.asarray(np.take(np.broadcast_to(table, source.shape), view.places()))
             )
@@ -343,19 +327,17 @@ class _Numbering:
 
     def scatter(self, op: ir.Operation) -> View | None:
         """A scatter that overwrites, or adds to zeros, at known places that do not overlap."""
-        (base, indices, update), numbers = op.operands, scatter_numbers(op)
+        (base, _, update), numbers = op.operands, indexing_of(op)
         combiner, old = combiner_of(body(op), base), self._contents(base)
         adds = combiner is not None and combiner.name == "stablehlo.add"
         overwrites = list(operations(body(op))[0].operands) == [body(op).arguments[1]]
         overwrites = overwrites and len(operations(body(op))) == 1
-        if numbers.input_batching_dims or not (overwrites or (adds and _is_zero(old))):
+        if numbers.table_batch or not (overwrites or (adds and _is_zero(old))):
             return None
-        whole, single = View.whole(0, _shape(base)), numbers.inserted_window_dims
-        spans = iter(_shape(update)[axis] for axis in numbers.update_window_dims)
+        whole, single = View.whole(0, _shape(base)), numbers.collapsed
+        spans = iter(_shape(update)[axis] for axis in numbers.window_axes)
         sizes = [1 if axis in single else next(spans) for axis in range(len(whole.shape))]
-        indexed, vector = numbers.scattered_dims_to_operand_dims, numbers.index_vector_dim
-        layout = _Layout(indexed, vector, numbers.update_window_dims, single)
-        place = self._windows(whole, indices, _shape(update), sizes, layout, clamps=False)
+        place = self._windows(op, whole, _shape(update), sizes)
         return place and self._placed(op, self._view(base), self._view(update), place)
 
     def concatenate(self, op: ir.Operation) -> View:
@@ -418,17 +400,12 @@ class _Numbering:
         return whole.cut([min(max(int(s), 0), n - size) for s, n, size in columns], shape)
 
     def _windows(
-        self,
-        whole: View,
-        indices: ir.Value,
-        shape: Sequence[int],
-        sizes: Sequence[int],
-        layout: _Layout,
-        *,
-        clamps: bool,
+        self, op: ir.Operation, whole: View, shape: Sequence[int], sizes: Sequence[int]
     ) -> View | None:
         """What a gather reads or a scatter writes, if its indices are known and evenly spaced."""
-        (indexed, vector_axis, window_axes, single), known = layout, self._contents(indices)
+        window_axes, single, _, _, indexed, vector_axis = indexing_of(op)
+        indices, clamps = op.operands[1], op.name == "stablehlo.gather"
+        known = self._contents(indices)
         if known is None or not all(shape):
             return None
         starts = np.broadcast_to(known, _shape(indices)).astype(np.int64)

@@ -13,7 +13,7 @@ from systile.frontend.routes.symbolic.tracing import Pinned, SymbolicTrace, trac
 from systile.frontend.routes.traces import Sizes, Subject, Trace
 from systile.loading.stages import stored_form
 from systile_dialect.errors import UnsupportedError
-from systile_dialect.extent import Extent, evaluate, symbols
+from systile_dialect.extent import Extent, all_hold, evaluate, symbols
 from systile_dialect.ranges import Ranges
 
 _MOST_WAYS = 16
@@ -40,7 +40,7 @@ class Way:
         return len(self.symbolic.recorder.sizes)
 
     def takes(self, sizes: Sizes) -> bool:
-        return all(evaluate(each, sizes) >= 0 for each in self.guards)
+        return all_hold(self.guards, sizes)
 
     def failing(self, sizes: Sizes) -> frozenset[Extent]:
         """The doubts that fail at these sizes."""

@@ -76,8 +76,7 @@ def _trace(subject: Subject, specs: Specs, sizes: Sizes) -> SymbolicTrace:
     steps = list(equations(trace.traced.jaxpr.jaxpr))
     _presume_dimensions(steps, recorder)
     _expect_narrow_values_to_fit(steps, recorder)
-    stated = [each for constraint in specs.constraints for each in conditions(constraint)]
-    given = [*(symbol(name) - 1 for name in sizes), *stated]
+    given = [*(symbol(name) - 1 for name in sizes), *conditions(*specs.constraints)]
     program = requiring(trace.program, [*given, *recorder.premises])
     doubts = (doubt for doubt in recorder.doubts if not recorder.ranges.is_non_negative(doubt))
     premises, jaxpr = tuple(recorder.premises), trace.traced.jaxpr
@@ -148,7 +147,7 @@ def export_with_premises(jitted: Any, arguments: Sequence[Any], platforms: Any) 
     """Exports for symbolic shapes, with no call at hand. Questions get the answer of most sizes."""
     shapes = (np.shape(leaf) for leaf in jax.tree.leaves(arguments))
     symbolic = [size for shape in shapes for size in shape if jax.export.is_symbolic_dim(size)]
-    names = sorted(set().union(*(symbols(as_extent(size)) for size in symbolic)))
+    names = sorted(symbols(*map(as_extent, symbolic)))
     sizes = {name: _UNREMARKABLE + 2 * index for index, name in enumerate(names)}
     recorder = Recorder(sizes, symbolic[0].scope, Help.NONE, is_export=True)
     try:

@@ -3,8 +3,7 @@
 They are used only for a function that has no template as it is written.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from math import prod
@@ -17,8 +16,10 @@ from jax import lax
 from systile.frontend.routes.patching import Patch, Patches
 from systile.frontend.routes.templates.scans import long_scan
 from systile.jax_internals import associative_scan_homes, reduction_tree_home, separate_caches
+from systile_dialect.scopes import setting
 
 _SHORTEST = 128
+_CACHES = "systile_stand_ins"
 _standing_in = ContextVar("standing_in", default=False)
 
 
@@ -38,20 +39,10 @@ def with_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, with the stand-ins in place while it runs."""
 
     def respelt(*leaves: Any) -> Any:
-        with _applied():
+        with setting(_standing_in, True), _patches().applied(), separate_caches(_CACHES):
             return function(*leaves)
 
     return respelt
-
-
-@contextmanager
-def _applied() -> Iterator[None]:
-    token = _standing_in.set(True)
-    try:
-        with _patches().applied(), separate_caches("systile_stand_ins"):
-            yield
-    finally:
-        _standing_in.reset(token)
 
 
 @cache

@@ -162,7 +162,7 @@ class Template:
     def match(self, sample: Sample) -> Match | None:
         """The inputs with which the program is exactly this trace of its form, if any are."""
         sizes = self._relations.read(sample.listing.numbers, sample.sizes)
-        if sizes is None or any(ex.evaluate(each, sizes) < 0 for each in self._conditions):
+        if sizes is None or not ex.all_hold(self._conditions, sizes):
             return None
         constants = sample.listing.constants
         fixed = (i for i in range(len(constants)) if i not in self._varying)
@@ -175,8 +175,7 @@ class Template:
             array = _contents(constants[first])
             if array.ndim > len(extents) or not all(_same(array, constants[i]) for i in others):
                 return None
-            shape = [ex.evaluate(extent, sizes) for extent in extents]
-            inputs.append(np.array(np.broadcast_to(array, shape), dtype))
+            inputs.append(np.array(np.broadcast_to(array, ex.shape_at(extents, sizes)), dtype))
         if self.switchboard:
             ticket = self.switchboard.ticket(tuple(sample.sizes.items()), sample.callbacks)
             inputs.append(np.array(ticket, np.int32))
