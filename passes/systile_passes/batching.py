@@ -22,7 +22,7 @@ from systile_dialect.attributes import (
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
-from systile_passes.logical import reshaped, spread, transposed
+from systile_passes.logical import reshaped, spread, transposed, with_axis_moved, write_combiner
 
 
 class NoBatchingRule(Exception):
@@ -53,6 +53,10 @@ class Batched:
     def each(self, index: int) -> ir.Value:
         """An operand with the new axis."""
         return with_axis(self.operands[index], self.size)
+
+    def every(self) -> list[ir.Value]:
+        """All the operands, with the new axis."""
+        return [with_axis(operand, self.size) for operand in self.operands]
 
     def shared(self, index: int) -> ir.Value:
         """An operand that cannot have the new axis."""
@@ -100,15 +104,14 @@ def _rule(*names: str) -> Callable[[Any], Any]:
 def _elementwise(b: Batched) -> list[ir.Value]:
     """A select or a clamp may have scalars beside its tensors."""
     (shape,) = b.shapes
-    values = map(b.each, range(len(b.operands)))
-    return b.build([v if v.type.rank == len(shape) else spread(v, shape, [0]) for v in values])
+    return b.build([v if v.type.rank == len(shape) else spread(v, shape, [0]) for v in b.every()])
 
 
 @_rule(
     "bitcast_convert", "optimization_barrier", "chlo.top_k", "cholesky", "triangular_solve", "fft"
 )
 def _on_last_axes(b: Batched) -> list[ir.Value]:
-    return b.build(list(map(b.each, range(len(b.operands)))))
+    return b.build(b.every())
 
 
 @_rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
@@ -136,7 +139,7 @@ def _reverse(b: Batched) -> list[ir.Value]:
 @_rule("concatenate", "sort")
 def _along_one_axis(b: Batched) -> list[ir.Value]:
     axis = integer(b.op, "dimension", -1) % b.op.results[0].type.rank
-    return b.build(list(map(b.each, range(len(b.operands)))), dimension=axis + 1)
+    return b.build(b.every(), dimension=axis + 1)
 
 
 def _prefixed(op: ir.Operation, **firsts: int) -> dict[str, Any]:
@@ -190,11 +193,7 @@ def _dot_general(b: Batched) -> list[ir.Value]:
     size, *shape = b.shapes[0]
     shape.insert(place, size)
     (result,) = b.build([lhs.value, rhs.value], [tuple(shape)], dot_dimension_numbers=numbers)
-    return [_to_front(result, place)]
-
-
-def _to_front(value: ir.Value, axis: int) -> ir.Value:
-    return transposed(value, [axis, *(a for a in range(value.type.rank) if a != axis)])
+    return [with_axis_moved(result, place, 0)]
 
 
 @_rule("convolution")
@@ -204,15 +203,13 @@ def _convolution(b: Batched) -> list[ir.Value]:
     if integer(b.op, "batch_group_count", 1) != 1:
         raise NoBatchingRule
     before, after = numbers.input_batch_dimension, numbers.output_batch_dimension
-    order = _later(range(b.op.operands[0].type.rank))
-    order.insert(before, 0)
-    moved = transposed(b.each(0), order)
+    moved = with_axis_moved(b.each(0), 0, before)
     size, *shape = b.shapes[0]
     shape.insert(after, size)
     (result,) = b.build(
         [reshaped(moved, _merged(extents_of(moved), before)), kernel], [_merged(shape, after)]
     )
-    return [_to_front(reshaped(result, shape), after)]
+    return [with_axis_moved(reshaped(result, shape), after, 0)]
 
 
 def _merged(extents: Sequence[Extent], axis: int) -> Extents:
@@ -247,8 +244,7 @@ def _gather(b: Batched) -> list[ir.Value]:
 
 @_rule("scatter")
 def _scatter(b: Batched) -> list[ir.Value]:
-    operands = list(map(b.each, range(len(b.operands))))
-    return b.build(operands, **_scatter_changes(b.op, is_paired=True))
+    return b.build(b.every(), **_scatter_changes(b.op, is_paired=True))
 
 
 def scatter_all(b: Batched) -> list[ir.Value]:
@@ -289,9 +285,8 @@ def _dynamic_update_slice(b: Batched) -> list[ir.Value]:
     base, update, corners = b.each(0), b.each(1), _corners(b, 2)
     lasts = np.subtract(base.type.shape[1:], update.type.shape[1:]).astype(dtype_of(corners))
     high = spread(builder.constant(lasts), corners.type.shape, [1])
-    corners = builder.apply(
-        "clamp", builder.constant(lasts.dtype.type(0), corners.type), corners, high
-    )
+    low = builder.constant(lasts.dtype.type(0), corners.type)
+    corners = builder.apply("clamp", low, corners, high)
     axes = _later(range(len(lasts)))
     numbers = stablehlo.ScatterDimensionNumbers.get(axes, [], [0], [0], axes, 1)
     return [overwritten(base, corners, update, numbers)]
@@ -301,16 +296,5 @@ def overwritten(base: ir.Value, indices: ir.Value, update: ir.Value, numbers: An
     """A scatter that sets elements."""
     operands = [base, indices, update]
     op = builder.create_op("scatter", [base.type], operands, 1, scatter_dimension_numbers=numbers)
-    scalar = logical_type((), dtype_of(base))
-    builder.write_region(op.regions[0], [scalar] * 2, lambda old, new: [new])
-    return op.result
-
-
-def summed(value: ir.Value, combiner: str = "add") -> ir.Value:
-    """The sum, or the `or`, along the first axis."""
-    dtype = dtype_of(value)
-    operands, result = [value, builder.constant(dtype.type(0))], extents_of(value)[1:]
-    op = builder.create_op("reduce", [logical_type(result, dtype)], operands, 1, dimensions=[0])
-    scalars = [logical_type((), dtype)] * 2
-    builder.write_region(op.regions[0], scalars, lambda a, b: [builder.apply(combiner, a, b)])
+    write_combiner(op, lambda old, new: new)
     return op.result

@@ -6,6 +6,7 @@ hold extents. So from inlining to lowering it is an op of no registered dialect,
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 from jaxlib.mlir import ir
@@ -16,9 +17,16 @@ from systile_dialect.attributes import named
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, is_static, logical_type
 from systile_dialect.meshes import Meshes
-from systile_dialect.traversal import body, find_all, terminator, walk
+from systile_dialect.traversal import (
+    body,
+    defined_by,
+    enclosing_function,
+    find_all,
+    terminator,
+    walk,
+)
 from systile_passes.base import Pass
-from systile_passes.logical import reshaped
+from systile_passes.logical import interpose, reshaped
 from systile_passes.shapes.analysis import Analysis, shape_rule, unknown
 
 _MANUAL, _OPEN = "sdy.manual_computation", "shards.map"
@@ -78,9 +86,7 @@ def _renamed(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Op
 
 def _counts(op: ir.Operation, side: str) -> list[dict[int, int]]:
     """For each operand or result, into how many shards the region's own mesh axes split an axis."""
-    module = op
-    while module.parent is not None:
-        module = module.parent.operation
+    module = enclosing_function(op).parent
     manual = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
     return [
         {axis: prod(a.size for a in by if a.name in manual) for axis, by in splits.items()}
@@ -145,7 +151,7 @@ class SplitShards(Pass):
                 shardings = sdy.TensorShardingPerValueAttr(op.attributes["out_shardings"]).shardings
                 splits = _split_axes(op, "out_shardings", op.results)
                 for index in {index for index, _, _ in splits}:
-                    _constrain(op.results[index], shardings[index])
+                    interpose(op.results[index], partial(_constrained, sharding=shardings[index]))
                 for index, axis, count in splits:
                     _split_use(end, index, axis, 1)
                     _split_definition(op.results[index], axis, count)
@@ -174,10 +180,8 @@ def _split_axes(
     return found
 
 
-def _constrain(value: ir.Value, sharding: ir.Attribute) -> None:
-    with builder.after(value):
-        placed = builder.create(_CONSTRAINT, value.type, value, sharding=sharding)
-    value.replace_all_uses_except(placed, placed.owner.operation)
+def _constrained(value: ir.Value, sharding: ir.Attribute) -> ir.Value:
+    return builder.create(_CONSTRAINT, value.type, value, sharding=sharding)
 
 
 def _split(extents: Extents, axis: int, count: int) -> Extents:
@@ -193,9 +197,7 @@ def _split_use(user: ir.Operation, index: int, axis: int, count: int) -> None:
 def _split_definition(value: ir.Value, axis: int, count: int) -> None:
     extents = extents_of(value)
     value.set_type(logical_type(_split(extents, axis, count), dtype_of(value)))
-    with builder.after(value):
-        merged = reshaped(value, extents)
-    value.replace_all_uses_except(merged, merged.owner.operation)
+    interpose(value, partial(reshaped, extents=extents))
 
 
 @dataclass(frozen=True)
@@ -212,8 +214,7 @@ class CloseShards(Pass):
 def _isolate(op: ir.Operation) -> list[ir.Value]:
     """Gives the region an argument for each outer value that it reads, and returns those values."""
     block, inside = body(op), walk(op)
-    blocks = (b for each in (op, *inside) for region in each.regions for b in region.blocks)
-    own = {v for b in blocks for v in b.arguments} | {v for each in inside for v in each.results}
+    own = {*block.arguments, *(value for each in inside for value in defined_by(each))}
     passed: dict[ir.Value, ir.Value] = {}
     for user in inside:
         for index, value in enumerate(user.operands):

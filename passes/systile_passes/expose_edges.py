@@ -13,7 +13,7 @@ from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logica
 from systile_dialect.signature import BUCKET, symbols_of
 from systile_dialect.traversal import body, find_all, operations
 from systile_passes.base import Pass
-from systile_passes.logical import shape_operand
+from systile_passes.logical import compared, full, padded, sliced
 
 
 @dataclass(frozen=True)
@@ -66,23 +66,11 @@ def with_exposed_edges(
     The scatter region moves to the new op, so the caller must erase `op`.
     """
     operand, source, init = op.operands
-    extents, dtype, rank = extents_of(operand), dtype_of(operand), len(lows)
-    ends = [low + extent for low, extent in zip(lows, extents, strict=True)]
-    widths = [end + high for end, high in zip(ends, highs, strict=True)]
-
-    zero, marker = (builder.constant(dtype.type(each)) for each in (0.0, -0.0))
-    zeros = builder.create(
-        "dynamic_broadcast_in_dim",
-        operand.type,
-        zero,
-        shape_operand(extents),
-        broadcast_dimensions=(),
-    )
-    flags, equal = logical_type(extents, np.dtype(bool)), builder.direction("EQ")
-    is_zero = builder.create("compare", flags, operand, zeros, comparison_direction=equal)
-    unsigned = builder.apply("select", is_zero, zeros, operand)
-    amounts = map(shape_operand, (lows, highs, [0] * rank))
-    wide = builder.create("dynamic_pad", logical_type(widths, dtype), unsigned, marker, *amounts)
+    extents, dtype = extents_of(operand), dtype_of(operand)
+    widths = [low + n + high for low, n, high in zip(lows, extents, highs, strict=True)]
+    zeros = full(extents, dtype.type(0.0))
+    unsigned = builder.apply("select", compared(operand, "EQ", zeros), zeros, operand)
+    wide = padded(unsigned, -0.0, lows, widths)
 
     def keeps_first(first: ir.Value, second: ir.Value) -> list[ir.Value]:
         (wins,) = builder.copy_block(body(op), [first, second])
@@ -96,5 +84,4 @@ def with_exposed_edges(
     new = builder.create_op(op.name, types, [wide, source, init], 2, **attributes)
     builder.write_region(new.regions[0], body(op).arguments.types, keeps_first)
     body(op, 1).append_to(new.regions[1])
-    bounds = map(shape_operand, (lows, ends, [1] * rank))
-    return builder.create("real_dynamic_slice", op.result.type, new.result, *bounds)
+    return sliced(new.result, lows, extents_of(op.result))

@@ -9,18 +9,11 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.builder import apply
-from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
+from systile_dialect.lattice_type import dtype_of, extents_of
 from systile_dialect.traversal import body, find_all, operations, terminator
 from systile_passes.base import Pass
-from systile_passes.batching import (
-    Batched,
-    NoBatchingRule,
-    RowOperand,
-    scatter_all,
-    summed,
-    with_axis,
-)
-from systile_passes.logical import INDEX, spread
+from systile_passes.batching import Batched, NoBatchingRule, RowOperand, scatter_all, with_axis
+from systile_passes.logical import full, index_constant, iota, spread, summed, while_loop
 from systile_passes.rows.copying import Copier
 from systile_passes.rows.staging import read_by
 from systile_passes.rows.writing import ROWS_AT_ONCE
@@ -56,11 +49,8 @@ def _group(loop: ir.Operation, size: int) -> None:
     types = [value.type for value in loop.results]
 
     def trip(first: ir.Value, *held: ir.Value) -> list[ir.Value]:
-        vector = logical_type([size], INDEX)
-        places = apply(
-            "add", spread(first, [size]), builder.create("iota", vector, iota_dimension=0)
-        )
-        last = spread(apply("subtract", end, builder.constant(INDEX.type(1))), [size])
+        places = apply("add", spread(first, [size]), iota([size]))
+        last = spread(apply("subtract", end, index_constant(1)), [size])
         group = _Group(size, {}, builder.compare(places, "LE", last))
         given = [
             RowOperand(apply("minimum", places, last), True),
@@ -69,7 +59,7 @@ def _group(loop: ir.Operation, size: int) -> None:
         _, *carried = group.run(step, given, carried=held)
         if any(each.is_batched for each in carried):
             raise NoBatchingRule
-        return [apply("add", first, builder.constant(INDEX.type(size))), *(x for x, _ in carried)]
+        return [apply("add", first, index_constant(size)), *(x for x, _ in carried)]
 
     with ir.InsertionPoint(loop), loop.location:
         grouped = builder.create_op("while", types, list(loop.operands), 2)
@@ -114,7 +104,7 @@ class _Group:
         if is_written and op.name == "stablehlo.add":
             terms = batched.each(1)
             is_real = spread(self._is_real, terms.type.shape, [0])
-            none = spread(builder.constant(dtype_of(terms).type(0)), terms.type.shape)
+            none = full(terms.type.shape, dtype_of(terms).type(0))
             total = summed(apply("select", is_real, terms, none))
             return [RowOperand(apply("add", operands[0].value, total), False)]
         if not any(self._of(value).is_batched for value in read_by(op)):
@@ -144,8 +134,5 @@ class _Group:
             ]
 
         starts = [with_axis(operand, self._size) for operand in operands]
-        types = [value.type for value in starts]
-        new = builder.create_op("while", types, starts, 2)
-        builder.write_region(new.regions[0], types, lambda *xs: [summed(each(0, xs)[0], "or")])
-        builder.write_region(new.regions[1], types, trip)
+        new = while_loop(starts, lambda *xs: summed(each(0, xs)[0], combiner="or"), trip)
         return list(new.results)

@@ -14,8 +14,8 @@ from systile_dialect.lattice_type import extents_of
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import body, is_used, operations
 from systile_passes.base import Pass
-from systile_passes.batching import Batched, RowOperand, summed
-from systile_passes.logical import reshaped, transposed
+from systile_passes.batching import Batched, RowOperand
+from systile_passes.logical import reshaped, summed, with_axis_moved
 from systile_passes.rows import packable
 
 _RESHAPE = "stablehlo.dynamic_reshape"
@@ -85,8 +85,7 @@ class _Splitter:
         if value not in self._twins:
             axis, part = extents_of(value).index(self._joined), self._part(value)
             split = reshaped(value, (*part[:axis], self._size, *part[axis:]))
-            order = [axis, *(a for a in range(len(part) + 1) if a != axis)]
-            self._twins[value] = transposed(split, order)
+            self._twins[value] = with_axis_moved(split, axis, 0)
         return self._twins[value]
 
     def _visit(self, op: ir.Operation) -> None:

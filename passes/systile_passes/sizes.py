@@ -16,6 +16,8 @@ from systile_dialect.ops import BindOp
 from systile_dialect.ranges import Ranges
 from systile_dialect.signature import SYMBOL, symbols_of
 from systile_dialect.traversal import body, operations
+from systile_passes.logical import INDEX, converted, index_constant, reshaped
+from systile_passes.shapes.emitting import stacked
 
 SIZE = "systile.size"
 """On an argument that lowering added: the symbol whose value it is."""
@@ -24,7 +26,7 @@ _INT32 = 2**31 - 1
 
 def _lasting_point() -> ir.InsertionPoint:
     """The current insertion point, marked by an op that stays when those around it go."""
-    return ir.InsertionPoint(builder.constant(np.int32(0)).owner)
+    return ir.InsertionPoint(index_constant(0).owner)
 
 
 class Formulas:
@@ -79,7 +81,7 @@ class SizeArguments(Formulas):
     """Appends an i32 argument for each symbol, and builds each expression once."""
 
     def __init__(self, function: ir.Operation, ranges: Ranges) -> None:
-        super().__init__({}, logical_type((), np.dtype(np.int32)), ranges)
+        super().__init__({}, logical_type((), INDEX), ranges)
         block = body(function)
         self.symbols = symbols_of(function)
         self._known_from: dict[str, ir.InsertionPoint] = {}
@@ -112,16 +114,9 @@ class SizeArguments(Formulas):
         return [point for name, point in self._known_from.items() if name in names][-1]
 
     def tensor(self, extents: Sequence[Extent], tensor: ir.Type) -> ir.Value:
-        dtype, index = dtypes.from_mlir(tensor.element_type), np.dtype(np.int32)
+        dtype = dtypes.from_mlir(tensor.element_type)
         if is_static(extents):
             return builder.constant(np.array(extents).astype(dtype).reshape(tensor.shape), tensor)
-        value = self.of(extents[0])
-        if tensor.rank:
-            parts = [
-                builder.create("reshape", logical_type([1], index), self.of(e)) for e in extents
-            ]
-            joined = builder.create(
-                "concatenate", logical_type([len(parts)], index), *parts, dimension=0
-            )
-            value = builder.create("reshape", logical_type(tensor.shape, index), joined)
-        return value if dtype == index else builder.create("convert", tensor, value)
+        sizes = list(map(self.of, extents))
+        value = stacked(sizes, self._tensor.element_type) if tensor.rank else sizes[0]
+        return converted(reshaped(value, tensor.shape), dtype)

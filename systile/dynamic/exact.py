@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from inspect import currentframe
 from itertools import takewhile
 from traceback import walk_stack
@@ -21,6 +22,7 @@ from systile_dialect.ops import ExtentOp
 from systile_dialect.signature import Signature
 from systile_dialect.traversal import body, defined_by, main_function, walk
 from systile_passes.dynamic_shards import CloseShards, has_open_shards
+from systile_passes.logical import interpose
 
 _NOT_THE_USERS = ("systile", "jax", "contextlib")
 
@@ -53,8 +55,7 @@ def specialise(module: ir.Module, signature: Signature, arrays: Sequence[Any]) -
                 if index in scalars:
                     argument.replace_all_uses_with(builder.constant(array))
                 elif is_dynamic(argument):
-                    loose = builder.create("convert", argument.type, argument)
-                    argument.replace_all_uses_except(loose, loose.owner.operation)
+                    interpose(argument, partial(builder.apply, "convert"))
                     argument.set_type(logical_type(array.shape, argument.type.element_type))
         builder.update_function_type(main)
         CloseShards().run(module.operation)

@@ -11,10 +11,20 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.builder import apply
 from systile_dialect.extent import Extent, symbol
-from systile_dialect.lattice_type import dtype_of, logical_type
+from systile_dialect.lattice_type import logical_type
 from systile_dialect.ranges import Ranges
-from systile_passes.batching import summed
-from systile_passes.logical import INDEX, reshaped
+from systile_passes.logical import (
+    INDEX,
+    converted,
+    index_constant,
+    iota,
+    reshaped,
+    sorted_by,
+    spread,
+    summed,
+    window_of,
+    write_combiner,
+)
 from systile_passes.sizes import Formulas
 
 
@@ -26,9 +36,8 @@ class RowIndex:
     ) -> None:
         self.count, self.lengths, self._vector = count, lengths, logical_type([room], INDEX)
         self._formulas = Formulas(lengths, self._vector, ranges)
-        self._numbers = builder.create("iota", self._vector, iota_dimension=0)
-        counts = builder.create("broadcast_in_dim", self._vector, count, broadcast_dimensions=())
-        self._is_real = builder.compare(self._numbers, "LT", counts)
+        self._numbers = iota([room])
+        self._is_real = builder.compare(self._numbers, "LT", spread(count, [room]))
         self._starts: dict[Extent, ir.Value] = {}
 
     def _of_real_rows(self, values: ir.Value, other: int) -> ir.Value:
@@ -44,10 +53,10 @@ class RowIndex:
         """Where each row starts along an axis on which they lie end to end."""
         if extent not in self._starts:
             sizes, (room,) = self.sizes(extent), self._vector.shape
-            operands = [sizes, builder.constant(INDEX.type(0))]
+            operands = [sizes, index_constant(0)]
             window = {"window_dimensions": [room], "padding": np.array([[room - 1, 0]], np.int64)}
             ends = builder.create_op("reduce_window", [self._vector], operands, 1, **window)
-            _adding(ends)
+            write_combiner(ends, partial(apply, "add"))
             self._starts[extent] = apply("subtract", ends.result, sizes)
         return self._starts[extent]
 
@@ -57,24 +66,12 @@ class RowIndex:
         for level in levels[:-1]:
             tests = (builder.compare(of(symbol(s)), "GT", of(most)) for s, most in level.items())
             is_beyond = reduce(partial(apply, "or"), tests)
-            ranks = apply("add", ranks, builder.create("convert", self._vector, is_beyond))
+            ranks = apply("add", ranks, converted(is_beyond, INDEX))
         ranks = self._of_real_rows(ranks, len(levels))
         within = (builder.compare(ranks, "LE", of(rank)) for rank in range(len(levels)))
-        ends = [summed(builder.create("convert", self._vector, each)) for each in within]
-        types, operands = [self._vector] * 2, [ranks, self._numbers]
-        sort = builder.create_op("sort", types, operands, 1, dimension=0, is_stable=True)
-        scalars = [logical_type((), INDEX)] * 4
-        builder.write_region(
-            sort.regions[0], scalars, lambda a, b, *_: [builder.compare(a, "LT", b)]
-        )
-        return sort.results[1], ends
-
-
-def _adding(op: ir.Operation) -> None:
-    scalar = logical_type((), dtype_of(op.result))
-    builder.write_region(op.regions[0], [scalar] * 2, lambda a, b: [apply("add", a, b)])
+        ends = [summed(converted(each, INDEX)) for each in within]
+        return sorted_by(ranks, self._numbers), ends
 
 
 def entry(vector: ir.Value, place: ir.Value) -> ir.Value:
-    one = builder.create("dynamic_slice", logical_type([1], INDEX), vector, place, slice_sizes=[1])
-    return reshaped(one, ())
+    return reshaped(window_of(vector, 0, place, 1), ())

@@ -13,7 +13,7 @@ from systile_dialect.extent import Extent, format_extents
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import operations
-from systile_passes.logical import INDEX, spread
+from systile_passes.logical import INDEX, compared, index_constant, spread
 from systile_passes.rows.packable import ragged_axes, ragged_extent
 
 ROW_START = "rows.start"
@@ -59,20 +59,13 @@ def _from_batch_start(op: ir.Operation, extent: Extent) -> ir.Value:
     def everywhere(value: ir.Value) -> ir.Value:
         return spread(value, extents_of(indices))
 
-    first = everywhere(builder.constant(INDEX.type(0)))
+    first = everywhere(index_constant(0))
     last = everywhere(ExtentOp.build((extent - 1,), scalar))
     start = everywhere(builder.create(ROW_START, scalar, extent=format_extents([extent])))
     inside = apply("minimum", apply("maximum", indices, first), last)
     moved = apply("add", inside, start)
     if op.name == "stablehlo.gather":
         return moved
-    flags = logical_type(extents_of(indices), np.dtype(bool))
-
-    def holds(a: ir.Value, relation: str, b: ir.Value) -> ir.Value:
-        return builder.create(
-            "compare", flags, a, b, comparison_direction=builder.direction(relation)
-        )
-
-    is_inside = apply("and", holds(indices, "GE", first), holds(indices, "LE", last))
-    nowhere = everywhere(builder.constant(INDEX.type(np.iinfo(INDEX).max)))
+    is_inside = apply("and", compared(indices, "GE", first), compared(indices, "LE", last))
+    nowhere = everywhere(index_constant(np.iinfo(INDEX).max))
     return apply("select", is_inside, moved, nowhere)

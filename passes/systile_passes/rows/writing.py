@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -19,7 +19,18 @@ from systile_dialect.ranges import Ranges
 from systile_dialect.rows import RowMap, capacity, stored_order, stored_shape
 from systile_dialect.signature import Requirement, ranges_within, requirements_of, upper_bound
 from systile_dialect.traversal import body, terminator
-from systile_passes.logical import INDEX, reshaped, resized, transposed
+from systile_passes.logical import (
+    changed,
+    converted,
+    full,
+    index_constant,
+    interpose,
+    reshaped,
+    resized,
+    spread,
+    transposed,
+    while_loop,
+)
 from systile_passes.rows import packable, storing
 from systile_passes.rows.copying import Copier
 from systile_passes.rows.index import RowIndex, entry
@@ -199,9 +210,8 @@ class RowWriter:
         same = self._shared[value]
         if packable.is_zero(same):
             return same
-        count = _converted(self._rows.count, dtype_of(same))
-        counts = builder.create("broadcast_in_dim", same.type, count, broadcast_dimensions=())
-        return apply("multiply", same, counts)
+        count = converted(self._rows.count, dtype_of(same))
+        return apply("multiply", same, spread(count, same.type.shape))
 
     # Loops over the rows
 
@@ -220,19 +230,19 @@ class RowWriter:
             self._index.starts(_extent_of(op))
         carried = []
         for value in stage.stores:
-            store, shape = self._new_store(value), list(self._stored_extents(value))
-            shape[store.axis] = store.room
-            carried.append(storing.zeros(shape, dtype_of(value)))
+            store = self._new_store(value)
+            shape = changed(self._stored_extents(value), {store.axis: store.room})
+            carried.append(full(shape, dtype_of(value).type(0)))
             self._index.starts(store.extent)
-        carried += (storing.zeros(value.type.shape, _sum_type(value)) for value in stage.sums)
-        start = builder.constant(INDEX.type(0))
+        carried += (full(value.type.shape, _sum_type(value).type(0)) for value in stage.sums)
+        start = index_constant(0)
         for level, end in self._levels_for(stage):
             carried = self._write_loop(stage, level, start, end, carried)
             start = end
         for value, buffer in zip(stage.stores, carried, strict=False):
             self._stores[value].buffer = buffer
         for value, total in zip(stage.sums, carried[len(stage.stores) :], strict=True):
-            self._sums[value] = _converted(total, dtype_of(value))
+            self._sums[value] = converted(total, dtype_of(value))
 
     def _levels_for(self, stage: RowStage) -> list[tuple[_Level, ir.Value]]:
         """The levels that get a loop in this stage, each with the place where its rows end.
@@ -259,13 +269,10 @@ class RowWriter:
         self.assumed += level.assumed
 
         def trip(place: ir.Value, *held: ir.Value) -> list[ir.Value]:
-            following = apply("add", place, builder.constant(INDEX.type(1)))
+            following = apply("add", place, index_constant(1))
             return [following, *self._write_row(stage, level, entry(self._sorted[0], place), held)]
 
-        types = [value.type for value in (start, *carried)]
-        loop = builder.create_op("while", types, [start, *carried], 2)
-        builder.write_region(loop.regions[0], types, lambda i, *_: [builder.compare(i, "LT", end)])
-        builder.write_region(loop.regions[1], types, trip)
+        loop = while_loop([start, *carried], lambda i, *_: builder.compare(i, "LT", end), trip)
         size = (
             _ELEMENTS_AT_ONCE // sum(level.sizes.values()) if stage.is_ragged else _ELEMENTS_AT_ONCE
         )
@@ -290,13 +297,9 @@ class RowWriter:
         def find(value: ir.Value) -> ir.Value:
             if value not in values and value not in self._shared:
                 store = self._stores[value]
-                extent, most = (
-                    level.copier.extent(store.extent),
-                    upper_bound(store.extent, level.ranges),
-                )
-                window = storing.read(
-                    store.buffer, store.axis, start_of(store.extent), extent, most
-                )
+                extent, start = level.copier.extent(store.extent), start_of(store.extent)
+                most = upper_bound(store.extent, level.ranges)
+                window = storing.read(store.buffer, store.axis, start, extent, most)
                 values[value] = reshaped(window, list(map(level.copier.extent, extents_of(value))))
             return values[value] if value in values else self._shared[value]
 
@@ -317,7 +320,7 @@ class RowWriter:
                 else storing.write(*place, own, most)
             )
         for value, total in zip(stage.sums, held[len(stage.stores) :], strict=True):
-            carried.append(apply("add", total, _converted(find(value), dtype_of(total))))
+            carried.append(apply("add", total, converted(find(value), dtype_of(total))))
         return carried
 
 
@@ -334,10 +337,11 @@ def _sum_type(value: ir.Value) -> dtypes.DType:
     return np.dtype(np.float32) if dtypes.has_nan(dtype) and dtypes.bits(dtype) < 32 else dtype
 
 
-def _converted(value: ir.Value, dtype: dtypes.DType) -> ir.Value:
-    if dtype_of(value) == dtype:
-        return value
-    return builder.create("convert", logical_type(extents_of(value), dtype), value)
+def _as_row(stored: ir.Value, extents: Sequence[Extent], ragged: Sequence[int]) -> ir.Value:
+    """A row as it is stored, given its own shape again."""
+    order = stored_order(len(extents), ragged)
+    moved = reshaped(stored, [extents[axis] for axis in order])
+    return transposed(moved, list(map(order.index, range(len(order)))))
 
 
 def _flatten_signature(block: ir.Block, rows: RowMap) -> list[ir.Value]:
@@ -345,17 +349,9 @@ def _flatten_signature(block: ir.Block, rows: RowMap) -> list[ir.Value]:
     flat = []
     for argument, axes in zip(block.arguments, rows.inputs, strict=True):
         if axes is not None:
-            extents, uses = (
-                extents_of(argument),
-                [(u.owner, u.operand_number) for u in argument.uses],
-            )
-            order = stored_order(len(extents), axes)
+            extents = extents_of(argument)
             argument.set_type(logical_type(stored_shape(extents, axes), dtype_of(argument)))
-            with ir.InsertionPoint.at_block_begin(block):
-                moved = reshaped(argument, [extents[axis] for axis in order])
-                natural = transposed(moved, list(map(order.index, range(len(order)))))
-            for user, index in uses:
-                user.operands[index] = natural
+            interpose(argument, partial(_as_row, extents=extents, ragged=axes))
             flat.append(argument)
     end = terminator(block)
     for index, (value, axes) in enumerate(zip(list(end.operands), rows.outputs, strict=True)):

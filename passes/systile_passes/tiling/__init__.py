@@ -1,6 +1,6 @@
 """The tiling rules, one op family a file. Importing a file registers its rules."""
 
-from systile_passes.tiling import (
+from systile_passes.tiling import (  # noqa: F401
     control_flow,
     elementwise,
     gather_scatter,
@@ -12,16 +12,3 @@ from systile_passes.tiling import (
     sorting,
     whole,
 )
-
-__all__ = [
-    "control_flow",
-    "elementwise",
-    "gather_scatter",
-    "movement",
-    "products",
-    "reductions",
-    "reshape",
-    "scans",
-    "sorting",
-    "whole",
-]

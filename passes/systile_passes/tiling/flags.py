@@ -3,21 +3,23 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.combiners import FLAGGED
 from systile_dialect.lattice_type import logical_type
+from systile_passes.logical import BOOL, Values
 
-Values = Sequence[ir.Value]
 _choose = partial(builder.apply, "select")
 
 
-def flag_combiner(op: ir.Operation, original: ir.Block) -> None:
-    """Gives `op` a body that combines two real elements as `original` does, and skips any other."""
+def flag_combiner(op: ir.Operation, original: ir.Block) -> Values:
+    """Gives `op` a body that combines two real elements as `original` does, and skips any other.
+
+    Returns the op's results without the flags.
+    """
     count = len(original.arguments) // 2
-    types = [*(a.type for a in list(original.arguments)[:count]), logical_type((), np.dtype(bool))]
+    types = [*(a.type for a in list(original.arguments)[:count]), logical_type((), BOOL)]
 
     def write(*arguments: ir.Value) -> Values:
         (*left, left_real), (*right, right_real) = arguments[: count + 1], arguments[count + 1 :]
@@ -28,6 +30,7 @@ def flag_combiner(op: ir.Operation, original: ir.Block) -> None:
 
     op.attributes[FLAGGED] = ir.UnitAttr.get()
     builder.write_region(op.regions[0], types * 2, write)
+    return list(op.results)[:-1]
 
 
 def flag_comparator(
@@ -40,4 +43,4 @@ def flag_comparator(
         return [_choose(builder.apply("and", left_real, right_real), before(pairs), left_real)]
 
     op.attributes[FLAGGED] = ir.UnitAttr.get()
-    builder.write_region(op.regions[0], [*types, *[logical_type((), np.dtype(bool))] * 2], write)
+    builder.write_region(op.regions[0], [*types, *[logical_type((), BOOL)] * 2], write)

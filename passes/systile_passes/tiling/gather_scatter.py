@@ -13,8 +13,9 @@ from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type, padded_axes
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import body
+from systile_passes.logical import BOOL, INDEX, changed
 from systile_passes.tiling.flags import flag_combiner
-from systile_passes.tiling.placing import INDEX, changed, convert, like, sizes, spread
+from systile_passes.tiling.placing import convert, like, sizes, spread
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 
 _SORTED, _UNIQUE = "indices_are_sorted", "unique_indices"
@@ -122,10 +123,7 @@ def _scatter(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         return t.retype(op, [*inputs, indices, *updates], shape)
     inputs.append(t.splat(np.True_, inputs[0]))
     updates.append(t.splat(np.True_, updates[0]))
-    types = [
-        t.type(extents, dtype, shape) for dtype in (*map(dtype_of, op.results), np.dtype(bool))
-    ]
+    types = [t.type(extents, dtype, shape) for dtype in (*map(dtype_of, op.results), BOOL)]
     operands = [*inputs, indices, *updates]
     flagged = builder.create_op("scatter", types, operands, 1, **builder.attributes_of(op))
-    flag_combiner(flagged, body(op))
-    return list(flagged.results)[:-1]
+    return flag_combiner(flagged, body(op))

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from jaxlib.mlir import ir
 
-from systile_dialect import builder
 from systile_dialect.attributes import integer, integers
 from systile_dialect.constants import uniform_value
 from systile_dialect.extent import Extent
-from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
+from systile_dialect.lattice_type import dtype_of, extents_of, is_static
+from systile_passes.logical import changed, reshaped, sliced
 from systile_passes.tiling.placing import (
     Start,
-    changed,
     clamped,
     cut,
     frame,
@@ -49,11 +48,9 @@ def _real_dynamic_slice(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     extents = extents_of(op.result)
     starts: Sequence[Start] | None = known_sizes(vector)
     if starts is None:
-        vector, dtype, starts = t.dense(vector), dtype_of(vector), []
+        vector, starts = t.dense(vector), []
         for axis, (whole, part) in enumerate(zip(extents_of(source), extents, strict=True)):
-            bounds = {"start_indices": [axis], "limit_indices": [axis + 1], "strides": [1]}
-            one = builder.create("slice", logical_type([1], dtype), vector, **bounds)
-            scalar = builder.create("reshape", logical_type([], dtype), one)
+            scalar = reshaped(sliced(vector, [axis], [1]), ())
             starts.append(clamped(t, scalar, whole - (part - 1) * strides[axis] - 1))
     return [cut(t, source, starts, extents, strides)]
 

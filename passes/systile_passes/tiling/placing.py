@@ -1,6 +1,6 @@
 """The two moves that rules build on: cutting a window out of a lattice, and framing one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,8 @@ from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import producer
+from systile_passes.logical import BOOL, INDEX, index_constant
 from systile_passes.tiling.tiler import Declined, Tiler
-
-INDEX = np.dtype(np.int32)
 
 
 class Runtime(NamedTuple):
@@ -43,7 +42,7 @@ def index_scalar(start: Start) -> ir.Value:
     if isinstance(start, Runtime):
         return start.value
     if isinstance(start, int):
-        return builder.constant(INDEX.type(start))
+        return index_constant(start)
     return ExtentOp.build((start,), logical_type((), INDEX))
 
 
@@ -56,7 +55,7 @@ def convert(t: Tiler, value: ir.Value, dtype: dtypes.DType) -> ir.Value:
 def like(t: Tiler, name: str, *operands: ir.Value, **attributes: Any) -> ir.Value:
     """An elementwise op on lattices of one shape. The last operand gives the result's type."""
     last = operands[-1]
-    dtype = np.dtype(bool) if name == "compare" else dtype_of(last)
+    dtype = BOOL if name == "compare" else dtype_of(last)
     return t.emit(name, operands, extents_of(last), last.type.shape, dtype, **attributes)
 
 
@@ -161,7 +160,3 @@ def overlay(
     inside = frame(t, t.splat(np.True_, value), np.False_, lows, extents, gaps)
     moved = frame(t, value, dtype_of(value).type(1), lows, extents, gaps)
     return like(t, "select", t.fit(inside, shape), t.fit(moved, shape), base)
-
-
-def changed(shape: Iterable[Any], changes: Mapping[int, Any]) -> list[Any]:
-    return [changes.get(axis, size) for axis, size in enumerate(shape)]

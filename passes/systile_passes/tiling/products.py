@@ -12,8 +12,9 @@ from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.layout import round_up
 from systile_dialect.target import Role
+from systile_passes.logical import changed
 from systile_passes.shapes.rules import with_padding
-from systile_passes.tiling.placing import changed, cut, sizes
+from systile_passes.tiling.placing import cut, sizes
 from systile_passes.tiling.sliding import (
     padding_attribute,
     positions,

@@ -14,10 +14,11 @@ from systile_dialect.definitions.reductions import overhangs, overhung_axes
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.traversal import body, called_body
+from systile_passes.logical import BOOL, changed
 from systile_passes.shapes.rules import given_windows
 from systile_passes.tiling.flags import flag_combiner
 from systile_passes.tiling.inits import require_harmless_inits
-from systile_passes.tiling.placing import changed, cut, sizes
+from systile_passes.tiling.placing import cut, sizes
 from systile_passes.tiling.sliding import padding_attribute, positions, room, with_static_edges
 from systile_passes.tiling.tiler import Declined, Tiler, by_form, tiling_rule
 
@@ -40,11 +41,10 @@ def _reduce(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         return t.retype(op, inputs, kept)
     inputs.append(t.splat(np.True_, inputs[0]))
     inits = [*operands[count:], builder.constant(np.True_)]
-    held = [*map(dtype_of, op.results), np.dtype(bool)]
+    held = [*map(dtype_of, op.results), BOOL]
     types = [t.type(extents_of(op.results[0]), dtype, kept) for dtype in held]
     flagged = builder.create_op("reduce", types, [*inputs, *inits], 1, dimensions=axes)
-    flag_combiner(flagged, body(op))
-    return list(flagged.results)[:-1]
+    return flag_combiner(flagged, body(op))
 
 
 def _over_storage(window: Window, extent: Extent, padded: int) -> Window:
@@ -95,7 +95,7 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         inputs.append(t.splat(np.True_, t.fit(inputs[0], shape)))
         inits.append(builder.constant(np.True_))
         fills.append(np.False_)
-        held.append(np.dtype(bool))
+        held.append(BOOL)
     axes = range(len(shape))
     moved = [
         with_static_edges(t, x, fill, each, axes) for x, fill in zip(inputs, fills, strict=True)
@@ -115,8 +115,7 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         padding=padding_attribute(each),
     )
     if is_flagged:
-        flag_combiner(pooled, combine)
-        return list(pooled.results)[:-1]
+        return flag_combiner(pooled, combine)
     types = combine.arguments.types
     builder.write_region(pooled.regions[0], types, lambda *xs: builder.copy_block(combine, xs))
     return list(pooled.results)

@@ -12,7 +12,8 @@ from systile_dialect import extent as ex
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of, is_static, lattice_of
 from systile_dialect.layout import round_up
-from systile_passes.tiling.placing import INDEX, changed, current_shape, index_scalar, like, spread
+from systile_passes.logical import INDEX, changed
+from systile_passes.tiling.placing import current_shape, index_scalar, like, spread
 from systile_passes.tiling.tiler import Tiler, by_form, tiling_rule
 
 Group = tuple[list[int], list[int]]

@@ -10,7 +10,8 @@ from systile_dialect.attributes import Window
 from systile_dialect.dtypes import Array
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
-from systile_passes.tiling.placing import changed, frame
+from systile_passes.logical import changed
+from systile_passes.tiling.placing import frame
 from systile_passes.tiling.tiler import Tiler
 
 

@@ -17,8 +17,9 @@ from systile_dialect.definitions.reductions import ties_are_alike
 from systile_dialect.extent import Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of, logical_type
 from systile_dialect.traversal import body
-from systile_passes.tiling.flags import Values, flag_comparator
-from systile_passes.tiling.placing import INDEX, changed, cut, frame, index_scalar, like, spread
+from systile_passes.logical import INDEX, Values, changed
+from systile_passes.tiling.flags import flag_comparator
+from systile_passes.tiling.placing import cut, frame, index_scalar, like, spread
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 
 

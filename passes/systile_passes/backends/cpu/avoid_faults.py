@@ -3,23 +3,18 @@
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.version import __version_info__
 
 from systile_dialect import builder, dtypes
 from systile_dialect.attributes import gather_numbers
 from systile_dialect.constants import uniform_value
-from systile_dialect.lattice_type import (
-    dtype_of,
-    lattice_of,
-    padded_axes,
-    with_dtype,
-)
+from systile_dialect.lattice_type import dtype_of, lattice_of, padded_axes
 from systile_dialect.ops import MaskOp
 from systile_dialect.traversal import find_all, producer
 from systile_passes.backends.cpu.library import is_in_combiner, large_padded_reductions
 from systile_passes.base import Pass
+from systile_passes.logical import compared, interpose
 
 HAS_CPU_FAULTS = __version_info__ <= (0, 12, 0)
 _EXTREMA = "stablehlo.maximum", "stablehlo.minimum"
@@ -80,15 +75,12 @@ def _gathers_one_window(op: ir.Operation) -> bool:
 
 def _pass_nan_on(extremum: ir.Operation) -> None:
     """Makes the readers of a maximum or minimum see any NaN among its operands."""
-    result = plain = extremum.result
-    if dtypes.kind(dtype_of(plain)) != "float":
-        return
-    flags = with_dtype(plain, np.dtype(bool))
-    slots = [(use.owner, use.operand_number) for use in plain.uses]
-    with builder.after(plain), extremum.location:
-        differs = builder.direction("NE")
+
+    def or_nan(result: ir.Value) -> ir.Value:
         for x in extremum.operands:
-            is_nan = builder.create("compare", flags, x, x, comparison_direction=differs)
-            result = builder.create("select", plain.type, is_nan, x, result)
-    for reader, index in slots:
-        reader.operands[index] = result
+            result = builder.apply("select", compared(x, "NE", x), x, result)
+        return result
+
+    if dtypes.kind(dtype_of(extremum.result)) == "float":
+        with extremum.location:
+            interpose(extremum.result, or_nan)

@@ -13,7 +13,7 @@ from systile_dialect.lattice_type import dtype_of, logical_type
 from systile_dialect.traversal import body, operations, producer, terminator
 from systile_passes.backends.cpu.squeezing import drop_unit_axes
 from systile_passes.base import Pass
-from systile_passes.logical import INDEX
+from systile_passes.logical import INDEX, changed, index_constant, window_of, with_window
 from systile_passes.sparsity.axes import DOT, carried_links_of, shape_of
 from systile_passes.sparsity.marks import shortcuts
 
@@ -143,7 +143,7 @@ def _wrap(
     scalar, types = logical_type((), INDEX), [value.type for value in results]
     links = {op.result: carried_links_of(op) or [] for op in ops if op.result in axes}
     with ir.InsertionPoint(end):
-        zero, stride, stop = (builder.constant(INDEX.type(n)) for n in (0, step, step * count))
+        zero, stride, stop = map(index_constant, (0, step, step * count))
         blanks = [builder.constant(dtype_of(value).type(0), value.type) for value in results]
         loop = builder.create_op("while", [scalar, *types], [zero, *blanks], 2)
     for old, new in zip(results, list(loop.results)[1:], strict=True):
@@ -152,13 +152,6 @@ def _wrap(
     with ir.InsertionPoint(test):
         builder.create_op("return", [], [builder.compare(test.arguments[0], "LT", stop)])
     start, *wholes = turn.arguments
-
-    def starts(value: ir.Value, axis: int) -> list[ir.Value]:
-        return [start if a == axis else zero for a in range(value.type.rank)]
-
-    def shortened(value: ir.Value, axis: int) -> list[int]:
-        return [step if a == axis else size for a, size in enumerate(shape_of(value))]
-
     parts: dict[tuple[ir.Value, int], ir.Value] = {}
     with ir.InsertionPoint(turn):
         for op in ops:
@@ -166,25 +159,17 @@ def _wrap(
             for index, link in enumerate(links.get(op.result, ())):
                 if axis in link and (value := op.operands[index]) not in axes:
                     if (key := (value, link[axis])) not in parts:
-                        sizes = shortened(*key)
-                        part = logical_type(sizes, dtype_of(value))
-                        parts[key] = builder.create(
-                            "dynamic_slice", part, value, *starts(*key), slice_sizes=sizes
-                        )
+                        parts[key] = window_of(*key, start, step)
                     op.operands[index] = parts[key]
             turn.append(op)
             if axis >= 0:
-                op.result.set_type(logical_type(shortened(op.result, axis), dtype_of(op.result)))
+                shortened = changed(shape_of(op.result), {axis: step})
+                op.result.set_type(logical_type(shortened, dtype_of(op.result)))
                 if op.name == "stablehlo.slice":
-                    limits = list(integers(op, "limit_indices"))
-                    limits[axis] = step
+                    limits = changed(integers(op, "limit_indices"), {axis: step})
                     op.attributes["limit_indices"] = builder.attribute(limits)
-        updated = [
-            builder.create(
-                "dynamic_update_slice", whole.type, whole, part, *starts(whole, axes[part])
-            )
-            for whole, part in zip(wholes, results, strict=True)
-        ]
+        pairs = zip(wholes, results, strict=True)
+        updated = [with_window(whole, axes[part], start, part) for whole, part in pairs]
         builder.create_op("return", [], [builder.create("add", scalar, start, stride), *updated])
     sliced = {value for value, _ in parts}
     return [op for op in ops if op.result not in sliced], updated[0].owner.operation

@@ -17,6 +17,7 @@ from systile_dialect.products import product_of
 from systile_dialect.traversal import find_all, producer
 from systile_passes.base import Pass
 from systile_passes.find_sharded_axes import has_placements
+from systile_passes.logical import converted
 from systile_passes.sparsity.axes import DOT, is_ordinary, shape_of
 
 _BF16, _F32, _I8, _I32 = map(np.dtype, (ml_dtypes.bfloat16, np.float32, np.int8, np.int32))
@@ -58,10 +59,10 @@ class WidenProducts(Pass):
         for op in find_all(function, DOT):
             if form := faster_form(op):
                 with ir.InsertionPoint(op), op.location:
-                    operands = [_converted(value, form.operand_type) for value in form.operands]
+                    operands = [converted(value, form.operand_type) for value in form.operands]
                     wide = logical_type(shape_of(op.result), form.sum_type)
                     total = builder.rebuild(op, [wide], operands).result
-                    builder.replace(op, [_converted(total, dtype_of(op.result))])
+                    builder.replace(op, [converted(total, dtype_of(op.result))])
 
 
 def faster_form(op: ir.Operation) -> Form | None:
@@ -92,12 +93,6 @@ def _before_widening(value: ir.Value) -> ir.Value:
     if op is None or not is_ordinary(source := op.operands[0]):
         return value
     return source if (dtype_of(source), dtype_of(value)) in ((_I8, _I32), (_BF16, _F32)) else value
-
-
-def _converted(value: ir.Value, dtype: DType) -> ir.Value:
-    if dtype_of(value) == dtype:
-        return value
-    return builder.create("convert", logical_type(shape_of(value), dtype), value)
 
 
 def _widens_bf16_operands() -> bool:

@@ -5,8 +5,9 @@ from jaxlib.mlir import ir
 from systile_dialect.custom_calls import own_operands
 from systile_dialect.definitions.untiled import CALLBACK
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, logical_type
+from systile_passes.logical import Values
 from systile_passes.tiling.tiler import Tiler, tiling_rule
-from systile_passes.tiling.whole.storage import Values, filled, restated, trimmed
+from systile_passes.tiling.whole.storage import filled, restated, trimmed
 
 
 @tiling_rule(CALLBACK)

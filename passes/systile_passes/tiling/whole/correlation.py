@@ -14,7 +14,7 @@ from systile_dialect import extent as ex
 from systile_dialect.attributes import Window, conv_numbers, integer
 from systile_dialect.dtypes import DType
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
-from systile_passes.tiling.placing import changed
+from systile_passes.logical import window_of
 from systile_passes.tiling.sliding import padding_attribute, positions
 from systile_passes.tiling.tiler import Tiler
 from systile_passes.tiling.whole.dense import Dense, size, write_region
@@ -91,13 +91,6 @@ class _Correlation:
             if not is_static([window.size]):
                 place, number = number % size(window.size), number / size(window.size)
                 span = lhs.shape[axis] - (rhs.shape[tap] - 1) * window.dilation
-                lhs = _window(lhs, axis, place * window.dilation, span)
-                rhs = _window(rhs, tap, place, 1)
+                lhs = Dense(window_of(lhs.value, axis, (place * window.dilation).value, span))
+                rhs = Dense(window_of(rhs.value, tap, place.value, 1))
         return self._convolve(lhs, rhs, dtype)
-
-
-def _window(x: Dense, axis: int, start: Dense, length: int) -> Dense:
-    shape = changed(x.shape, {axis: length})
-    starts = changed([size(0).value] * x.rank, {axis: start.value})
-    result = logical_type(shape, x.dtype)
-    return Dense(builder.create("dynamic_slice", result, x.value, *starts, slice_sizes=shape))

@@ -14,9 +14,9 @@ from systile_dialect import builder
 from systile_dialect.dtypes import DType
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, logical_type
-from systile_passes.tiling.placing import INDEX, changed, index_scalar
-
-BOOL = np.dtype(bool)
+from systile_passes import logical
+from systile_passes.logical import BOOL, changed
+from systile_passes.tiling.placing import index_scalar
 
 
 def _operator(name: str) -> Callable[[Dense, Any], Dense]:
@@ -60,12 +60,8 @@ class Dense:
     def real_dtype(self) -> DType:
         return np.empty(0, self.dtype).real.dtype
 
-    def _moved(self, name: str, shape: Sequence[int], *others: ir.Value, **how: Any) -> Dense:
-        result = logical_type(shape, self.dtype)
-        return Dense(builder.create(name, result, self.value, *others, **how))
-
     def astype(self, dtype: DType) -> Dense:
-        return self if dtype == self.dtype else elementwise("convert", self, dtype=dtype)
+        return Dense(logical.converted(self.value, dtype))
 
     def conj(self) -> Dense:
         if self.dtype.kind != "c":
@@ -80,33 +76,22 @@ class Dense:
         """Broadcasts, with the last axes aligned."""
         if self.shape == tuple(shape):
             return self
-        axes = range(len(shape) - self.rank, len(shape))
-        return self._moved("broadcast_in_dim", shape, broadcast_dimensions=axes)
-
-    def reshape(self, shape: Sequence[int]) -> Dense:
-        return self._moved("reshape", shape)
+        return Dense(logical.spread(self.value, shape, range(len(shape) - self.rank, len(shape))))
 
     def with_axis(self, axis: int) -> Dense:
         """With a new axis of size 1, at this negative position."""
         place = self.rank + 1 + axis
-        return self.reshape([*self.shape[:place], 1, *self.shape[place:]])
+        return Dense(logical.reshaped(self.value, [*self.shape[:place], 1, *self.shape[place:]]))
 
     def swapped(self, a: int = -2, b: int = -1) -> Dense:
         a, b = a % self.rank, b % self.rank
-        order = changed(range(self.rank), {a: b, b: a})
-        shape = [self.shape[axis] for axis in order]
-        return self if a == b else self._moved("transpose", shape, permutation=order)
+        return Dense(logical.transposed(self.value, changed(range(self.rank), {a: b, b: a})))
 
     def fitted(self, shape: Sequence[int], fill: Any = 0) -> Dense:
         """Cut or padded, at the end of each axis, to this shape."""
-        none, highs = (
-            [0] * self.rank,
-            [new - old for new, old in zip(shape, self.shape, strict=True)],
-        )
-        if not any(highs):
+        if self.shape == tuple(shape):
             return self
-        edges = {"edge_padding_low": none, "edge_padding_high": highs, "interior_padding": none}
-        return self._moved("pad", shape, builder.constant(self.dtype.type(fill)), **edges)
+        return Dense(logical.padded(self.value, fill, [0] * self.rank, shape))
 
     def resized(self, size: int, fill: Any = 0) -> Dense:
         """With the last axis cut or padded to this size."""
@@ -115,28 +100,16 @@ class Dense:
     def places(self, axis: int) -> Dense:
         """The indices along one axis, shaped to broadcast against this tensor."""
         axis %= self.rank
-        return iota([self.shape[axis], *[1] * (self.rank - 1 - axis)])
+        return Dense(logical.iota([self.shape[axis], *[1] * (self.rank - 1 - axis)]))
 
     def sum(self, *axes: int) -> Dense:
         """The sum along these axes. Of booleans, whether any is true."""
         summed = sorted(axis % self.rank for axis in axes)
-        shape = [size for axis, size in enumerate(self.shape) if axis not in summed]
-        operands = [self.value, builder.constant(self.dtype.type(0))]
-        op = builder.create_op(
-            "reduce", [logical_type(shape, self.dtype)], operands, 1, dimensions=summed
-        )
-        name = "or" if self.dtype == BOOL else "add"
-        write_region(op, 0, [operands[1].type] * 2, lambda a, b: [elementwise(name, a, b)])
-        return Dense(op.result)
+        return Dense(logical.summed(self.value, summed, "or" if self.dtype == BOOL else "add"))
 
     def argsort(self) -> Dense:
         """The stable ascending order along the last axis."""
-        operands = [self.value, self.places(-1).spread(self.shape).value]
-        types = [value.type for value in operands]
-        op = builder.create_op("sort", types, operands, 1, dimension=self.rank - 1, is_stable=True)
-        scalars = [logical_type((), dtype) for dtype in (self.dtype, self.dtype, INDEX, INDEX)]
-        write_region(op, 0, scalars, lambda a, b, *_: [a < b])
-        return Dense(op.results[1])
+        return Dense(logical.sorted_by(self.value, self.places(-1).spread(self.shape).value))
 
     def taken(self, order: Dense) -> Dense:
         """Indexes the last axis. The other axes of `order` are the first axes of this tensor."""
@@ -151,20 +124,14 @@ class Dense:
             index_vector_dim=order.rank,
         )
         sizes = [size if axis in within else 1 for axis, size in enumerate(self.shape)]
-        shape = [*self.shape[:-1], order.shape[-1]]
-        return self._moved(
-            "gather", shape, order.value, dimension_numbers=numbers, slice_sizes=sizes
-        )
+        result = logical_type([*self.shape[:-1], order.shape[-1]], self.dtype)
+        how = {"dimension_numbers": numbers, "slice_sizes": sizes}
+        return Dense(builder.create("gather", result, self.value, order.value, **how))
 
 
 def size(extent: Extent) -> Dense:
     """The run-time value of an extent."""
     return Dense(index_scalar(extent))
-
-
-def iota(shape: Sequence[int], dtype: DType = INDEX) -> Dense:
-    """Counts along the first axis."""
-    return Dense(builder.create("iota", logical_type(shape, dtype), iota_dimension=0))
 
 
 def _aligned(operands: Sequence[Any], shape: Sequence[int] = ()) -> list[Dense]:

@@ -13,7 +13,7 @@ from systile_dialect.attributes import kind_of
 from systile_dialect.constants import scalar_attribute
 from systile_dialect.custom_calls import CONFIGURATION, configuration
 from systile_dialect.extent import Extent
-from systile_passes.tiling.placing import INDEX
+from systile_passes.logical import INDEX
 from systile_passes.tiling.tiler import Declined
 from systile_passes.tiling.whole.dense import Dense, size, where
 from systile_passes.tiling.whole.linear_algebra import Results, routine, with_statuses, with_zeros

@@ -15,11 +15,11 @@ from systile_dialect.definitions.table import axes_of
 from systile_dialect.definitions.transforms import DYNAMIC_FFT, static_fft
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of, logical_type
+from systile_passes.logical import INDEX, Values, iota
 from systile_passes.tiling.elementwise import by_axes
-from systile_passes.tiling.placing import INDEX
 from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
-from systile_passes.tiling.whole.dense import Dense, as_complex, elementwise, iota, size, where
-from systile_passes.tiling.whole.storage import Values, filled, trimmed
+from systile_passes.tiling.whole.dense import Dense, as_complex, elementwise, size, where
+from systile_passes.tiling.whole.storage import filled, trimmed
 
 
 @tiling_rule("fft")
@@ -67,7 +67,7 @@ def _padded_fft(x: Dense, kind: str, n: Extent, most: int) -> Dense:
 def _by_chirp(x: Dense, n: Extent, is_inverse: bool) -> Dense:
     most = x.shape[-1]
     length = _fast_length(2 * most - 1)
-    places = iota([length])
+    places = Dense(iota([length]))
     distances = elementwise("minimum", places, places * -1 + length)
     chirp = _chirp(distances, size(n), x.real_dtype)
     chirp = chirp.conj() if is_inverse else chirp

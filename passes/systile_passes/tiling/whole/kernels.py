@@ -8,9 +8,10 @@ from jaxlib.mlir import ir
 from systile_dialect.custom_calls import CoreAxes
 from systile_dialect.definitions.linear_algebra import takes_no_padding
 from systile_dialect.definitions.table import Kind, Rounding, define
+from systile_passes.logical import Values
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 from systile_passes.tiling.whole.dense import Dense, size, where
-from systile_passes.tiling.whole.storage import Enlarged, Values, by_enlarging
+from systile_passes.tiling.whole.storage import Enlarged, by_enlarging
 
 Fills = Mapping[str, Sequence[Any]]
 """For each core axis that may have padding, what that must hold in each operand."""

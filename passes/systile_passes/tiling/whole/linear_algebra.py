@@ -15,10 +15,11 @@ from systile_dialect.attributes import flag
 from systile_dialect.custom_calls import configuration, own_operands
 from systile_dialect.definitions.linear_algebra import FORMS
 from systile_dialect.lattice_type import extents_of, is_static
+from systile_passes.logical import Values
 from systile_passes.tiling.elementwise import by_axes
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 from systile_passes.tiling.whole.dense import Dense, size, where
-from systile_passes.tiling.whole.storage import Enlarged, Method, Values, by_enlarging
+from systile_passes.tiling.whole.storage import Enlarged, Method, by_enlarging
 
 Results = Sequence[Dense]
 

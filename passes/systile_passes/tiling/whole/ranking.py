@@ -6,9 +6,10 @@ from systile_dialect import builder
 from systile_dialect.custom_calls import configuration
 from systile_dialect.lattice_type import extents_of
 from systile_dialect.traversal import called_body
+from systile_passes.logical import Values
 from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
 from systile_passes.tiling.whole.dense import Dense, size, where, write_region
-from systile_passes.tiling.whole.storage import Values, filled, has_static_shapes, trimmed
+from systile_passes.tiling.whole.storage import filled, has_static_shapes, trimmed
 
 
 @tiling_rule("@ApproxTopK", "@stablehlo.dynamic_approx_top_k")

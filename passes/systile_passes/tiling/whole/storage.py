@@ -19,11 +19,11 @@ from systile_dialect.custom_calls import (
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
 from systile_dialect.traversal import is_used
+from systile_passes.logical import Values
 from systile_passes.tiling.placing import cut, frame
 from systile_passes.tiling.tiler import Declined, Tiler
 from systile_passes.tiling.whole.dense import Dense, size, where, write_region
 
-Values = Sequence[ir.Value]
 Case = tuple[Dense, Mapping[str, int]]
 """A condition, and the sizes to enlarge to where it holds."""
 

@@ -14,7 +14,7 @@ from jaxlib.mlir import ir
 from systile_dialect.attributes import kind_of
 from systile_dialect.custom_calls import configuration
 from systile_dialect.extent import Extent
-from systile_passes.tiling.placing import INDEX
+from systile_passes.logical import INDEX
 from systile_passes.tiling.whole.dense import Dense, size
 from systile_passes.tiling.whole.eigenvalues import lie_in_padding
 from systile_passes.tiling.whole.linear_algebra import Results, routine, with_zeros

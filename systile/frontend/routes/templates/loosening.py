@@ -30,12 +30,12 @@ from systile_dialect.locations import user_line
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import body, operations
 from systile_passes.expose_edges import can_expose, with_exposed_edges
+from systile_passes.logical import INDEX, converted
+from systile_passes.shapes.emitting import stacked
 from systile_passes.tiling.reshape import reshape_groups
 
 Offsets = Mapping[str, Extents]
 """The extents of the attributes that `listing.offsets_of` reads."""
-
-_INDEX = np.dtype(np.int32)
 
 
 class Loosener:
@@ -66,7 +66,7 @@ class Loosener:
     def _tensor(self, values: Extents, shape: tuple[int, ...]) -> ir.Value:
         if (values, shape) not in self._tensors:
             with ir.InsertionPoint.at_block_begin(body(self.function)):
-                self._tensors[values, shape] = ExtentOp.build(values, logical_type(shape, _INDEX))
+                self._tensors[values, shape] = ExtentOp.build(values, logical_type(shape, INDEX))
         return self._tensors[values, shape]
 
     def spread(
@@ -142,18 +142,12 @@ def _dynamic_slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replaceme
     (source, *starts), sizes = op.operands, extents_of(op.result)
     if is_static(sizes):
         return None
-    dtype = dtype_of(starts[0])
-    vector = logical_type([len(starts)], dtype)
-    parts = [builder.create("reshape", logical_type([1], dtype), start) for start in starts]
-    first = builder.create("concatenate", vector, *parts, dimension=0)
-    if dtype != _INDEX:  # Clamped in its own type, where no index wraps.
+    dtype, first = dtype_of(starts[0]), stacked(starts, starts[0].type.element_type)
+    if dtype != INDEX:  # Clamped in its own type, where no index wraps.
         lasts = (whole - part for whole, part in zip(extents_of(source), sizes, strict=True))
-        wide = logical_type([len(starts)], np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}"))
-        low, high = (
-            builder.create("convert", wide, s.tensor(e)) for e in ([0] * len(sizes), lasts)
-        )
-        first = builder.create("clamp", wide, low, builder.create("convert", wide, first), high)
-        first = builder.create("convert", logical_type([len(starts)], _INDEX), first)
+        wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+        low, high = (converted(s.tensor(each), wide) for each in ([0] * len(sizes), lasts))
+        first = converted(builder.apply("clamp", low, converted(first, wide), high), INDEX)
     limit = builder.create("add", first.type, first, s.tensor(sizes))
     steps = s.tensor([1] * len(sizes))
     return [builder.create("real_dynamic_slice", op.result.type, source, first, limit, steps)]

@@ -39,6 +39,7 @@ from systile_dialect.lattice_type import dtype_of, is_static, logical_type
 from systile_dialect.locations import user_line
 from systile_dialect.signature import SYMBOL, Requirement, set_requirements, symbols_of
 from systile_dialect.traversal import body, defined_by, find_all, is_used, main_function, walk
+from systile_passes.logical import INDEX
 
 
 class Sample:
@@ -191,7 +192,7 @@ class Template:
         main = main_function(module.operation)
         loosener = Loosener(main, self.seen)
         with module.context, main.location:
-            marks, scalar = builder.argument_attributes(main), logical_type((), np.dtype(np.int32))
+            marks, scalar = builder.argument_attributes(main), logical_type((), INDEX)
             # Nested ops come first, as a rewrite may erase them with the op that holds them.
             found = reversed(self._give_extents(main, loosener))
             ticket = body(main).add_argument(scalar, main.location) if self.switchboard else None
