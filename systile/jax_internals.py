@@ -38,16 +38,6 @@ def lowered_arguments(lowered: Any) -> tuple[list[Any], set[int]]:
     return constants, {index - len(constants) for index in kept if index >= len(constants)}
 
 
-def static_positions(function: Any) -> tuple[int, ...]:
-    """The `static_argnums` of a `jax.jit` function; none for any other function."""
-    return tuple(getattr(getattr(function, "_jit_info", None), "static_argnums", ()))
-
-
-def donated_positions(function: Any) -> tuple[int, ...]:
-    """The `donate_argnums` of a `jax.jit` function; none for any other function."""
-    return tuple(getattr(getattr(function, "_jit_info", None), "donate_argnums", ()))
-
-
 def require_supported_jax() -> None:
     """Raises for a JAX that is too old, and warns of one newer than any that was tested."""
     version = tuple(map(int, re.findall(r"\d+", jax.__version__)[:3]))
@@ -217,10 +207,14 @@ def tracing_state() -> Any:
     return config.trace_context() if eager else None
 
 
-def argument_roles(jitted: Any, role: str) -> tuple[tuple[int, ...], tuple[str, ...]]:
-    """The positions and names of a `jax.jit` function's "static" or "donate" arguments."""
-    info = jitted._jit_info
-    return tuple(getattr(info, f"{role}_argnums")), tuple(getattr(info, f"{role}_argnames"))
+def argument_roles(function: Any, role: str) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The positions and names of a `jax.jit` function's "static" or "donate" arguments.
+
+    Any other function has none.
+    """
+    info = getattr(function, "_jit_info", None)
+    positions, names = (getattr(info, f"{role}_{kind}", ()) for kind in ("argnums", "argnames"))
+    return tuple(positions), tuple(names)
 
 
 def putter(aval: Any, sharding: Any) -> Callable[..., Any]:

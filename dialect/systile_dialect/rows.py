@@ -99,6 +99,11 @@ def stored_order(rank: int, ragged: Sequence[int]) -> list[int]:
     return [*ragged, *(axis for axis in range(rank) if axis not in ragged)]
 
 
+def natural_order(rank: int, ragged: Sequence[int]) -> list[int]:
+    """Where each axis of a row is among the stored ones."""
+    return list(map(stored_order(rank, ragged).index, range(rank)))
+
+
 def stored_shape(shape: Sequence[Any], ragged: Sequence[int]) -> tuple[Any, ...]:
     """What one row takes of its storage."""
     others = (size for axis, size in enumerate(shape) if axis not in ragged)
@@ -115,7 +120,7 @@ def capacity(
     if extent in known:
         return known[extent]
     total = 0
-    for names, scale in _upper(extent).items():
+    for names, scale in ex.terms(_upper(extent)).items():
         summed, rest = rows, names
         for given, bound in known.items():
             terms = ex.terms(given)
@@ -128,50 +133,31 @@ def capacity(
     return total
 
 
-_Polynomial: TypeAlias = dict[ex.Monomial, Fraction]
+def _upper(extent: Extent) -> Any:
+    """A polynomial in the symbols that is never below the extent.
 
-
-def _upper(extent: Extent) -> _Polynomial:
-    """A polynomial in the symbols, with positive coefficients, that is never below the extent."""
-    total: _Polynomial = {}
+    It is an extent but for its coefficients, which are positive and may be fractions.
+    """
+    total = 0
     for factors, scale in ex.terms(extent).items():
-        term: _Polynomial = {(): Fraction(abs(scale))}
-        is_plain = all(Ranges().is_non_negative(ex.Expr({(f,): 1})) for f in factors)
-        if scale < 0 and is_plain:
-            continue
-        for factor in factors:
-            term = _times(term, _upper_factor(factor) if is_plain else _magnitude(factor))
-        total = _plus(total, term)
+        if not all(Ranges().is_non_negative(ex.Expr({(f,): 1})) for f in factors):
+            total += abs(scale) * math.prod(map(_magnitude, factors))
+        elif scale > 0:
+            total += scale * math.prod(map(_upper_factor, factors))
     return total
 
 
-def _upper_factor(factor: Factor) -> _Polynomial:
+def _upper_factor(factor: Factor) -> Any:
     if isinstance(factor, str):
-        return {(factor,): Fraction(1)}
+        return ex.symbol(factor)
     if factor.function == "max":
-        return _plus(_upper(factor.left), _upper(factor.right))
+        return _upper(factor.left) + _upper(factor.right)
     divisor = factor.right if factor.function == "floordiv" and isinstance(factor.right, int) else 1
-    return _times(_upper(factor.left), {(): Fraction(1, divisor)})
+    return _upper(factor.left) * Fraction(1, divisor)
 
 
-def _magnitude(factor: Factor) -> _Polynomial:
+def _magnitude(factor: Factor) -> Any:
     """A bound on the absolute value of a factor that may be negative."""
     if isinstance(factor, str):
-        return _upper_factor(factor)
-    total: _Polynomial = {}
-    for side in (factor.left, factor.right):
-        total = _plus(total, _plus(_upper(side), _upper(-side)))
-    return total
-
-
-def _plus(a: _Polynomial, b: _Polynomial) -> _Polynomial:
-    return {names: a.get(names, Fraction()) + b.get(names, 0) for names in {**a, **b}}
-
-
-def _times(a: _Polynomial, b: _Polynomial) -> _Polynomial:
-    total: _Polynomial = {}
-    for left, x in a.items():
-        total = _plus(
-            total, {tuple(sorted(left + right, key=str)): x * y for right, y in b.items()}
-        )
-    return total
+        return ex.symbol(factor)
+    return sum(_upper(side) + _upper(-side) for side in (factor.left, factor.right))

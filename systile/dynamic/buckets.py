@@ -1,12 +1,10 @@
 """Caches what is built for each bucket of a dynamic program."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Generic
 
-from systile.dynamic.cache import BuildCache
+from systile.dynamic.cache import BuildCache, Built, built_or_refused
 from systile_dialect.errors import UnsupportedError
-
-Built = TypeVar("Built")
 
 MOST_BUCKETS = 128
 
@@ -27,14 +25,4 @@ class Buckets(Generic[Built]):
 
     def __getitem__(self, bucket: Mapping[str, int]) -> Built:
         """Raises UnsupportedError, with the line and the reason, if the bucket cannot serve."""
-        key: Hashable = self, *bucket.items()
-        built = self._cache.get(key, lambda: self._attempt(bucket))
-        if isinstance(built, UnsupportedError):
-            raise built.with_traceback(None)
-        return built
-
-    def _attempt(self, bucket: Mapping[str, int]) -> Built | UnsupportedError:
-        try:
-            return self._build(bucket)
-        except UnsupportedError as reason:
-            return reason
+        return built_or_refused(self._cache, (self, *bucket.items()), lambda: self._build(bucket))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
+from systile_dialect.errors import UnsupportedError
+
 Built = TypeVar("Built")
 
 
@@ -41,3 +43,19 @@ class BuildCache(Generic[Built]):
                     if len(self._entries) > self.capacity:
                         self._entries.popitem(last=False)
             return found
+
+
+def built_or_refused(
+    cache: BuildCache[Built | UnsupportedError], key: Hashable, build: Callable[[], Built]
+) -> Built:
+    """Like `cache.get`, but an UnsupportedError of `build` is kept too, and raised each time."""
+
+    def attempt() -> Built | UnsupportedError:
+        try:
+            return build()
+        except UnsupportedError as reason:
+            return reason
+
+    if isinstance(built := cache.get(key, attempt), UnsupportedError):
+        raise built.with_traceback(None)
+    return built

@@ -95,9 +95,9 @@ def _mark_donated(program: Program, function: Callable[..., Any], args: Sequence
     """
     import jax
 
-    from systile.jax_internals import donated_positions
+    from systile.jax_internals import argument_roles
 
-    if donated := donated_positions(function):
+    if donated := argument_roles(function, "donate")[0]:
         flags = [i in donated for i, arg in enumerate(args) for _ in jax.tree.leaves(arg)]
         with program.module.context:
             pairs = zip(builder.argument_attributes(program.main), flags, strict=True)
@@ -181,11 +181,12 @@ def _traced_part(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any
     """`args` with None for whatever is static. Equinox models have functions among their leaves."""
     import jax
 
-    from systile.jax_internals import static_positions
+    from systile.jax_internals import argument_roles
 
     def traced(leaf: Any) -> Any:
         is_array = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
         return leaf if is_array or isinstance(leaf, Number) else None
 
-    static = {index if index >= 0 else index + len(args) for index in static_positions(function)}
+    positions, _ = argument_roles(function, "static")
+    static = {index if index >= 0 else index + len(args) for index in positions}
     return tuple(None if i in static else jax.tree.map(traced, x) for i, x in enumerate(args))

@@ -16,7 +16,7 @@ from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
 from systile_dialect.ops import BindOp
 from systile_dialect.ranges import Ranges
-from systile_dialect.rows import RowMap, capacity, stored_order, stored_shape
+from systile_dialect.rows import RowMap, capacity, natural_order, stored_order, stored_shape
 from systile_dialect.signature import Requirement, ranges_within, requirements_of, upper_bound
 from systile_dialect.traversal import body, terminator
 from systile_passes.logical import (
@@ -339,9 +339,8 @@ def _sum_type(value: ir.Value) -> dtypes.DType:
 
 def _as_row(stored: ir.Value, extents: Sequence[Extent], ragged: Sequence[int]) -> ir.Value:
     """A row as it is stored, given its own shape again."""
-    order = stored_order(len(extents), ragged)
-    moved = reshaped(stored, [extents[axis] for axis in order])
-    return transposed(moved, list(map(order.index, range(len(order)))))
+    moved = reshaped(stored, [extents[axis] for axis in stored_order(len(extents), ragged)])
+    return transposed(moved, natural_order(len(extents), ragged))
 
 
 def _flatten_signature(block: ir.Block, rows: RowMap) -> list[ir.Value]:

@@ -9,7 +9,7 @@ from systile.frontend.routes.routing import Router
 from systile.frontend.routes.survey import samples
 from systile.frontend.routes.symbolic.route import Way
 from systile.frontend.routes.symbolic.tracing import Pinned, equal_to
-from systile.frontend.routes.traces import Sizes, Trace
+from systile.frontend.routes.traces import Results, Sizes, Trace
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent
 
@@ -28,6 +28,13 @@ class Piece(NamedTuple):
         """How many symbols it leaves free. A piece is an exception to those that leave more."""
         by = self.served_by
         return by.freedom if isinstance(by, Way) else 0
+
+    @property
+    def results(self) -> Results:
+        """What the function returns at these sizes. Raises the function's error, if it has one."""
+        if isinstance(by := self.served_by, Exception):
+            raise by
+        return by.symbolic.results if isinstance(by, Way) else by.results
 
 
 class Cover:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import re
+from collections.abc import Callable
 from textwrap import shorten
+from typing import Any
 
+from systile.dynamic.exact import warn_of_exact_shapes
 from systile.text import printable
 from systile_dialect.errors import SystileError, UnsupportedError, UnsupportedOpError
+from systile_dialect.locations import SourceLine
 
 
 class OpsVary(UnsupportedError):
@@ -55,18 +60,33 @@ def as_unsupported(error: Exception) -> UnsupportedError:
     return UnsupportedError(f"systile itself failed on this function ({detail})", where)
 
 
-def with_remedy(reason: UnsupportedError) -> str:
-    """The reason's message, with the construct that the user wrote, its code, and any remedy."""
+def located(
+    reason: UnsupportedError, function: Callable[..., Any], lead: str = ""
+) -> UnsupportedError:
+    """The reason as the user sees it: after `lead`, with their construct, its code and any remedy.
+
+    It has the function's own line if it has no other.
+    """
     construct, remedy = _construct_and_remedy(reason)
     code = reason.where and linecache.getline(reason.where.file, reason.where.line).strip()
-    return "".join(
-        [
-            f"{construct}: " if construct else "",
-            reason.message,
-            f", at `{printable(shorten(code, 100))}`" if code else "",
-            f" (remedy: {remedy})" if remedy else "",
-        ]
-    )
+    parts = [
+        f"{construct}: " if construct else "",
+        reason.message,
+        f", at `{printable(shorten(code, 100))}`" if code else "",
+        f" (remedy: {remedy})" if remedy else "",
+    ]
+    own = getattr(inspect.unwrap(function), "__code__", None)
+    where = reason.where or (own and SourceLine(own.co_filename, own.co_firstlineno, 1))
+    return UnsupportedError(lead + "".join(parts), where)
+
+
+def tell_once(reason: UnsupportedError, is_strict: bool, told: set[str], **how: str) -> None:
+    """Warns of exact shapes, once for each place, which it notes in `told`. If strict, raises."""
+    if is_strict:
+        raise reason from None
+    if (place := str(reason.where)) not in told:
+        told.add(place)
+        warn_of_exact_shapes(reason, **how)
 
 
 def _construct_and_remedy(reason: UnsupportedError) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from systile.frontend.routes import libraries
-from systile.frontend.routes.explaining import Explanation
+from systile.frontend.routes.explaining import Explanation, located
 from systile.frontend.routes.served import Served
 from systile.frontend.routes.serving import Request, Server
 from systile.frontend.routes.transformed import Transformed
@@ -112,8 +112,7 @@ class DynamicJit:
             request = self.request
             function = libraries.on_arrays(request.function)
             self._on_arrays = DynamicJit(replace(request, function=function))
-        call, objects = plain
-        return self._on_arrays, *call.arguments(call.leaves), objects
+        return self._on_arrays, *plain
 
     def warm_up(
         self, /, *args: Any, up_to: int | Mapping[str, int] | None = None, **kwargs: Any
@@ -162,7 +161,7 @@ class DynamicJit:
             lines = [f"This call, with {format_sizes(sizes)}, runs in the bucket {bucket}."]
             lines.append(_EXACT_ROUTE if reason else _SYMBOLIC_ROUTE)
         if reason:
-            lines.append(f"Why: {server.located(reason)}")
+            lines.append(f"Why: {located(reason, self.request.function)}")
         return Explanation("\n".join(lines))
 
     def program_for(self, *args: Any, platform: str | None = None) -> Program | None:

@@ -78,12 +78,12 @@ def _needs_filter(value: Any) -> bool:
 
 def as_arrays(
     args: Sequence[Any], kwargs: Mapping[str, Any], static: Roles
-) -> tuple[Invocation, list[Any]] | None:
-    """A call with arrays in place of its models, and its NNX objects. None if it needs neither."""
+) -> tuple[list[Any], dict[str, Any], list[Any]] | None:
+    """The arguments with arrays for their models, and the NNX objects. None if there is no need."""
     if not ("equinox" in sys.modules or "flax.nnx" in sys.modules):
         return None
     call = Invocation.of(args, kwargs, static, is_leaf=lambda x: is_model(x) or _is_ours(x))
-    parts, tree = call.leaves, call.tree
+    parts = call.leaves
     if not any(_is_object(x) or (is_model(x) and _needs_filter(x)) for x in parts):
         return None
     objects = list(filter(_is_object, parts))
@@ -93,8 +93,7 @@ def as_arrays(
         next(stand_ins) if _is_object(x) else _Filtered.of(x) if _needs_filter(x) else x
         for x in parts
     ]
-    leaves, tree = jax.tree.flatten(tree.unflatten(plain))
-    return call._replace(leaves=leaves, tree=tree), objects
+    return *call.arguments(plain), objects
 
 
 def with_static_parts(model: Any) -> Any:
@@ -133,11 +132,15 @@ def _changed(objects: Sequence[Any], before: Mapping[Any, Any]) -> list[tuple[An
     ]
 
 
-def whole(tree: Any) -> Any:
-    """Undoes `with_static_parts` and `as_static` throughout a tree."""
-    return jax.tree.map(
-        lambda x: x.whole() if isinstance(x, _Filtered) else x, tree, is_leaf=_is_ours
-    )
+def whole(tree: Any, objects: Sequence[Any] = ()) -> Any:
+    """Undoes `with_static_parts` and `as_static` throughout a tree, and puts these objects back."""
+
+    def model(x: Any) -> Any:
+        if isinstance(x, _Object):
+            return objects[x.number]
+        return x.whole() if isinstance(x, _Filtered) else x
+
+    return jax.tree.map(model, tree, is_leaf=_is_ours)
 
 
 def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,7 +151,7 @@ def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
         first = next(filter(_is_first, jax.tree.leaves((args, kwargs), _is_ours)), None)
         objects = sys.modules["flax.nnx"].merge(first.graph, first.state) if first else ()
         before = _variables(objects)
-        given, named = _with_models((args, kwargs), objects)
+        given, named = whole((args, kwargs), objects)
         result = function(*given, **named)
         changed = _changed(objects, before)
         numbers = {id(each): number for number, each in enumerate(objects)}
@@ -168,20 +171,11 @@ def finished(returned: tuple[_Filtered, Any], objects: Sequence[Any]) -> Any:
     result, updates = returned
     if updates is not None:
         sys.modules["flax.nnx"].update(tuple(objects), updates)
-    return _with_models(result.whole(), objects) if objects else result.whole()
+    return whole(result.whole(), objects) if objects else result.whole()
 
 
 def _is_first(value: Any) -> bool:
     return isinstance(value, _Object) and not value.number
-
-
-def _with_models(tree: Any, objects: Sequence[Any]) -> Any:
-    def model(x: Any) -> Any:
-        if isinstance(x, _Object):
-            return objects[x.number]
-        return x.whole() if isinstance(x, _Filtered) else x
-
-    return jax.tree.map(model, tree, is_leaf=_is_ours)
 
 
 def _variables(objects: Sequence[Any]) -> dict[Any, tuple[Any, list[Any]]]:

@@ -16,6 +16,7 @@ import jax
 from systile.dynamic.resizing import is_key
 from systile.frontend.routes.calls import Invocation
 from systile.frontend.routes.cover import Cover, Piece
+from systile.frontend.routes.explaining import located
 from systile.frontend.routes.plans import Building
 from systile.frontend.routes.routing import Router
 from systile.frontend.routes.serving import Server
@@ -48,7 +49,7 @@ def save(server: Server, folder: str | os.PathLike[str], platforms: Sequence[str
         try:
             calls = list(_calls(server, draft, platforms))
         except UnsupportedError as reason:
-            reason = server.located(reason)
+            reason = located(reason, server.request.function)
             raise UnsupportedError(
                 "the function cannot be saved, as it needs the exact route, which runs its Python "
                 f"for each new shape: {reason.message}",
@@ -160,11 +161,9 @@ class _Writer:
         servers = [piece.served_by for piece in pieces]
         if error := next((each for each in servers if isinstance(each, Exception)), None):
             return {"guards": guards, "error": str(error).strip().partition("\n")[0]}
-        first = servers[0]
-        traced = first.symbolic.results if isinstance(first, Way) else first.results  # type: ignore[union-attr]
-        if traced.tree != results.tree:
+        if pieces[0].results.tree != results.tree:
             raise UnsupportedError("it returns another structure for some sizes")
-        fitting = {tuple(_room(first, bucket).items()) for bucket in buckets}
+        fitting = {tuple(_room(servers[0], bucket).items()) for bucket in buckets}
         written = []
         for room in sorted(map(dict, fitting), key=_volume):
             programs = list(map(_lowered, servers, repeat(room), self._platforms))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +11,9 @@ import jax
 
 from systile.dynamic.buckets import MOST_BUCKETS
 from systile.dynamic.cache import BuildCache
-from systile.dynamic.exact import warn_of_exact_shapes
 from systile.dynamic.ladder import Rungs, own_rungs, require_covered
 from systile.frontend.routes.calls import Dynamic, Invocation
-from systile.frontend.routes.explaining import as_unsupported, with_remedy
+from systile.frontend.routes.explaining import as_unsupported, located, tell_once
 from systile.frontend.routes.launching import Fitted, Launcher, WarmCalls
 from systile.frontend.routes.placement import Whereabouts
 from systile.frontend.routes.plans import Bucket, Building, Plan
@@ -27,7 +25,6 @@ from systile.frontend.static import static_jit
 from systile.jax_internals import argument_roles, clear_with_jax, tracing_state
 from systile.lowering_scopes import hook_settings
 from systile_dialect.errors import InputError, UnsupportedError
-from systile_dialect.locations import SourceLine
 
 _MOST_SHAPES = 4096
 _PLACING = ("in_shardings", "out_shardings", "device", "backend")
@@ -236,22 +233,8 @@ class Server:
                     self.compiles += 1
             return bucket.launch
 
-    def located(self, reason: UnsupportedError) -> UnsupportedError:
-        return located(reason, self.request.function)
-
     def fall_back(self, reason: UnsupportedError | None) -> None:
         """Tells the user, once for each place, that calls are compiled for each shape."""
         assert reason
-        reason = self.located(reason)
-        if self.request.settings.within(hook_settings()).strict:
-            raise reason
-        if (place := str(reason.where)) not in self._warned:
-            self._warned.add(place)
-            warn_of_exact_shapes(reason)
-
-
-def located(reason: UnsupportedError, function: Callable[..., Any]) -> UnsupportedError:
-    """The reason with its remedy, and with the function's own line if it has no other."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    where = reason.where or (code and SourceLine(code.co_filename, code.co_firstlineno, 1))
-    return UnsupportedError(with_remedy(reason), where)
+        is_strict = self.request.settings.within(hook_settings()).strict
+        tell_once(located(reason, self.request.function), is_strict, self._warned)

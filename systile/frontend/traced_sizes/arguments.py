@@ -11,9 +11,10 @@ import numpy as np
 
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation
-from systile.frontend.routes.sizes import Specs, as_extent
+from systile.frontend.routes.sizes import Specs
 from systile.frontend.traced_sizes.batches import is_ragged, is_whole
 from systile.frontend.traced_sizes.lengths import Lengths
+from systile.frontend.traced_sizes.looping import first_row
 from systile.frontend.traced_sizes.ragged import Ragged
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
@@ -75,14 +76,11 @@ class RowArguments:
         leaves, specs = list(call.leaves), self.specs(call)
         for index, leaf in enumerate(leaves if self._dynamic else ()):
             if isinstance(leaf, Ragged) and isinstance(leaf.parts()[1], Lengths) and len(leaf):
-                shape = leaf.row_shape(np.atleast_1d(leaf.lengths[0]).tolist())
-                avals = [jax.core.ShapedArray(shape, leaf.dtype)] * len(leaves)
+                avals = first_row([leaf], [True]) * len(leaves)
                 own = [spec if i == index else None for i, spec in enumerate(specs.leaves)]
-                sizes = specs._replace(leaves=own).shapes(avals, jax.export.SymbolicScope())[index]
-                named = tuple(axis for axis, n in enumerate(sizes) if ex.symbols(as_extent(n)))
-                varying = np.compress(
-                    np.ptp(leaf.lengths.reshape(len(leaf), -1), axis=0), leaf.axes
-                )
+                named = tuple(ex.dynamic_axes(specs._replace(leaves=own).extents(avals)[index]))
+                spans = np.ptp(leaf.lengths.reshape(len(leaf), -1), axis=0)
+                varying = np.compress(spans, leaf.axes)
                 if named and named != leaf.axes and set(varying.tolist()) <= set(named):
                     leaves[index] = Ragged.from_rows(leaf.to_rows(), named)
         return call._replace(leaves=leaves)

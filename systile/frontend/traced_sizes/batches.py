@@ -17,13 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.exact import warn_of_exact_shapes
 from systile.dynamic.ladder import fine_rung
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation, Place
+from systile.frontend.routes.explaining import located, tell_once
 from systile.frontend.routes.jit import DynamicJit
 from systile.frontend.routes.libraries import is_model
-from systile.frontend.routes.serving import Request, located
+from systile.frontend.routes.serving import Request
 from systile.frontend.static import static_jit
 from systile.frontend.traced_sizes.dealing import Dealer, data_axes
 from systile.frontend.traced_sizes.lengths import (
@@ -155,15 +155,11 @@ class RaggedJit:
         try:
             return self.packed(self.invocation(args, kwargs))
         except NeedsLengths as error:
-            reason = located(error, self._request.function)
-            if self._request.settings.strict:
-                raise reason from None
-            if not error.is_told and (place := str(reason.where)) not in self._warned:
-                self._warned.add(place)
-                warn_of_exact_shapes(reason)
+            function, is_strict = self._request.function, self._request.settings.strict
+            if is_strict or not error.is_told:
+                tell_once(located(error, function), is_strict, self._warned)
         if plain := libraries.as_arrays(args, kwargs, argument_roles(self.static, "static")):
-            call, objects = plain
-            given, named = call.arguments(call.leaves)
+            given, named, objects = plain
             return libraries.finished(self._static_on_arrays(*given, **named), objects)
         return self.static(*args, **kwargs)
 

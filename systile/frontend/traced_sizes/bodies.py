@@ -155,7 +155,7 @@ class Bodies:
             cover.complete({name: range(top + 1) for name, top in tops.items()})
         widest = max(cover.pieces, key=lambda piece: piece.freedom)
         main = widest if widest.freedom > main.freedom else main
-        self.results = _results(main)
+        self.results = main.results
         self.main = self._body(main)
         self.cases = [self.main if each is main else self._case(each) for each in cover.pieces]
         """In the order in which their guards are to be tried."""
@@ -163,6 +163,12 @@ class Bodies:
     @property
     def outputs(self) -> list[Extents]:
         return [port.extents for port in self.main.ports[1]]
+
+    def require_no_python(self) -> None:
+        """Raises UnsupportedError if the function needs its Python at some sizes."""
+        for case in self.cases:
+            if isinstance(case, Rejection) and isinstance(case.error, UnsupportedError):
+                raise case.error
 
     def require_tileable(self, bucket: Sizes) -> None:
         """Raises UnsupportedError, with the line, if the main body cannot run on padded values."""
@@ -185,7 +191,7 @@ class Bodies:
         body = self._body(piece)
         wanted = [tuple(ex.substitute(e, body.pinned) for e in each) for each in self.outputs]
         found = [port.extents for port in body.ports[1]]
-        if _kinds(_results(piece)) == _kinds(self.results) and _are_equal(body, wanted, found):
+        if _kinds(piece.results) == _kinds(self.results) and _are_equal(body, wanted, found):
             return body
         why = f"its results have other shapes or types for {format_sizes(piece.sample)}"
         return Rejection(piece.guards, UnsupportedError(why))
@@ -195,12 +201,6 @@ class Bodies:
             if ex.all_hold(case.guards, sizes):
                 return case
         return Rejection((), UnsupportedError(f"the function does not take {format_sizes(sizes)}"))
-
-
-def _results(piece: Piece) -> Results:
-    by = piece.served_by
-    assert not isinstance(by, Exception)
-    return by.symbolic.results if isinstance(by, Way) else by.results
 
 
 def _kinds(results: Results) -> tuple[Any, ...]:
@@ -213,10 +213,7 @@ def _are_equal(body: Body, wanted: Sequence[Extents], found: Sequence[Extents]) 
     return all(a == b or (ranges and ranges.proves_equal(a, b)) for a, b in pairs)
 
 
-def _unplaced(aval: Any) -> Any:
-    return jax.core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)
-
-
 def plain_avals(leaves: Sequence[Any]) -> tuple[Any, ...]:
     """The types of some arrays, without where they are."""
-    return tuple(_unplaced(jax.typeof(leaf)) for leaf in leaves)
+    avals = map(jax.typeof, leaves)
+    return tuple(jax.core.ShapedArray(a.shape, a.dtype, weak_type=a.weak_type) for a in avals)

@@ -27,6 +27,11 @@ def is_as_jax_would() -> bool:
     return _padding.get()
 
 
+def vmapped(function: Callable[..., Any], leaves: Sequence[Any], is_mapped: Sequence[bool]) -> Any:
+    """`jax.vmap` over the first axis of the mapped leaves."""
+    return jax.vmap(function, tuple(0 if maps else None for maps in is_mapped))(*leaves)
+
+
 def at_once(
     function: Callable[..., Any],
     leaves: Sequence[Any],
@@ -35,7 +40,7 @@ def at_once(
 ) -> Any:
     """The results of rows that all have one shape, by `jax.vmap`."""
     stacks = [x.to_padded() if isinstance(x, Ragged) else x for x in leaves]
-    results = jax.vmap(function, tuple(0 if maps else None for maps in is_mapped))(*stacks)
+    results = vmapped(function, stacks, is_mapped)
 
     def batch(stack: Any, *probed: Any) -> Any:
         if not (axes := _varying_axes([stack.shape[1:], *(each.shape for each in probed)])):
@@ -81,8 +86,7 @@ def by_shape(
             zip(*(rows[number] for number in numbers), strict=True), is_mapped, strict=True
         )
         stacked = [jnp.stack(each) if maps else each[0] for each, maps in columns]
-        found = jax.vmap(function, tuple(0 if maps else None for maps in is_mapped))(*stacked)
-        leaves, tree = jax.tree.flatten(found)
+        leaves, tree = jax.tree.flatten(vmapped(function, stacked, is_mapped))
         for place, number in enumerate(numbers):
             results[number] = jax.tree.unflatten(tree, [leaf[place] for leaf in leaves])
     return results

@@ -21,7 +21,6 @@ from systile.frontend.traced_sizes.ragged import Ragged
 from systile.frontend.traced_sizes.rows import Rows
 from systile.frontend.traced_sizes.rows_call import Levels, RowsCall, sizes_of
 from systile_dialect import extent as ex
-from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import compute
 from systile_dialect.rows import stored_shape
 
@@ -40,9 +39,7 @@ class RowMapper:
         bodies, rows = self._bodies, self._rows
         cases = bodies.cases
         if not rows.is_known:
-            for case in cases:
-                if isinstance(case, Rejection) and isinstance(case.error, UnsupportedError):
-                    raise case.error
+            bodies.require_no_python()
             return cases
         guards, sizes_at = [case.guards for case in cases], rows.sizes_at
         sizes = sizes_at(rows.source.example)

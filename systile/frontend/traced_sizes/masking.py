@@ -14,10 +14,10 @@ from systile.dynamic.resizing import is_key
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation
 from systile.frontend.routes.deriving import Port
+from systile.frontend.routes.explaining import located
 from systile.frontend.routes.launching import call_module
-from systile.frontend.routes.serving import located
 from systile.frontend.routes.sizes import Specs
-from systile.frontend.routes.traces import Results, Sizes
+from systile.frontend.routes.traces import Sizes
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Bodies, Body, Rejection, plain_avals
 from systile.frontend.traced_sizes.callees import BodyCall, joined, spoiled, taken_by
@@ -30,6 +30,7 @@ from systile_dialect import extent as ex
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.extent import compute, format_sizes
 from systile_dialect.signature import ranges_within, upper_bound
+from systile_passes.logical import changed
 from systile_passes.pipeline import Options
 
 
@@ -68,9 +69,7 @@ def masked(f: Callable[..., Any], dynamic: Any) -> Callable[..., Any]:
         try:
             ready: _Masked = shelf.get((key, closure.fingerprint), build)
         except UnsupportedError as reason:
-            reason = located(reason, f)
-            message = f"systile.masked cannot serve this function: {reason.message}"
-            raise UnsupportedError(message, reason.where) from None
+            raise located(reason, f, "systile.masked cannot serve this function: ") from None
         ready.require_valid(sizes)
         given = {name: jnp.asarray(size, jnp.int32) for name, size in sizes.items()}
         return (ready.jitted if is_top_level() else ready.run)(given, leaves)
@@ -86,9 +85,7 @@ class _Masked:
         if not self._tops:
             raise InputError("no argument of this call has a dynamic axis")
         self._bodies = bodies = Bodies(function, avals, specs, self._tops)
-        for case in bodies.cases:
-            if isinstance(case, Rejection) and isinstance(case.error, UnsupportedError):
-                raise case.error
+        bodies.require_no_python()
         ranges = ranges_within((), self._tops)
         shapes = (tuple(upper_bound(e, ranges) for e in each) for each in bodies.outputs)
         self._avals = [a.update(shape=s) for a, s in zip(bodies.results.types, shapes, strict=True)]
@@ -119,11 +116,7 @@ class _Masked:
         parts, is_served = [], jnp.zeros((), bool)
         for case, is_taken in taken_by(bodies.cases, sizes, fits.all()):
             if isinstance(case, Body):
-                operands = [
-                    is_taken,
-                    *(sizes[name] for name in names),
-                    *leaves,
-                ]
+                operands = [is_taken, *(sizes[name] for name in names), *leaves]
                 parts.append(self._callees[id(case)](operands, self._avals))
                 is_served |= is_taken
         results = (spoiled(joined(each), is_served) for each in zip(*parts, strict=True))
@@ -160,16 +153,16 @@ class _PaddedBody(BodyCall):
         def lengths(port: Port) -> list[Any]:
             return [sizes_of(port.extents[axis], sizes, rows) for axis in port.ragged or ()]
 
+        def stored_sizes(port: Port) -> Any:
+            return sizes_of(stored_size(port), sizes, rows)
+
         inputs, taken = [], []
         for index, port in enumerate(map(_on_rows, self.inputs), self.context):
             if port.ragged or is_batched[index]:
                 x = for_each(index)
-                own = [
-                    n if a in (port.ragged or ()) else e
-                    for a, (n, e) in enumerate(zip(x.shape[1:], port.extents, strict=True))
-                ]
+                own = changed(port.extents, {a: x.shape[a + 1] for a in port.ragged or ()})
                 storage = moving.packed(resized(x, [rows, *own]), port.ragged or (), lengths(port))
-                taken.append((storage, sizes_of(stored_size(port), sizes, rows)))
+                taken.append((storage, stored_sizes(port)))
             else:
                 port = port._replace(ragged=None)
                 taken.append((resized(operands[index], port.extents), None))
@@ -183,19 +176,14 @@ class _PaddedBody(BodyCall):
             )
             self._derived[key] = callee
         stored = callee.result_avals([x for x, _ in taken], rows, avals)
-        given = [
-            (aval, sizes_of(stored_size(port), sizes, rows))
-            for aval, port in zip(stored, outputs, strict=True)
-        ]
+        given = list(zip(stored, map(stored_sizes, outputs), strict=True))
         found = callee.on_some(is_taken, sizes, taken, given)
-        return [
-            resized(
-                moving.padded(x, axes, lengths(port), [aval.shape[a] for a in axes]),
-                (rows, *aval.shape),
-            )
-            for x, port, aval in zip(found, outputs, avals, strict=True)
-            for axes in [port.ragged or ()]
-        ]
+        results = []
+        for x, port, aval in zip(found, outputs, avals, strict=True):
+            axes = port.ragged or ()
+            padded = moving.padded(x, axes, lengths(port), [aval.shape[a] for a in axes])
+            results.append(resized(padded, (rows, *aval.shape)))
+        return results
 
     def staged(self, operands: Sequence[Any], avals: Sequence[Any], platform: str) -> Sequence[Any]:
         sizes = dict(zip(self.tops, operands[1 : self.context], strict=True))
@@ -204,12 +192,12 @@ class _PaddedBody(BodyCall):
         if signature.symbols:
             bucket = {name: self.tops[name] for name in signature.symbols}
             program = program.tiled_with(options, bucket).lower()
-        module, results = Embedded(program.module), Results(None, tuple(avals))
+        module = Embedded(program.module)
 
         def run(*arrays: Any) -> Sequence[Any]:
             pairs = zip(arrays, module.signature.inputs, strict=False)
             given = [resized(x, spec.shape[: x.ndim]) for x, spec in pairs]
-            found = call_module(module, results, *given, *(sizes[s] for s in signature.symbols))
+            found = call_module(module, avals, *given, *(sizes[s] for s in signature.symbols))
             each = zip(found, avals, self.outputs, strict=True)
             cleared = (_cleared(resized(x, a.shape), port.extents, sizes) for x, a, port in each)
             return varying_alike(operands[0], *cleared)[1:]

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from systile.dynamic.resizing import is_key
-from systile_dialect.rows import stored_order
+from systile_dialect.rows import natural_order, stored_order
 
 
 def starts_of(sizes: Any) -> Any:
@@ -83,5 +83,4 @@ def padded(storage: Any, ragged: Sequence[int], lengths: Sequence[Any], room: Se
         index = jax.lax.broadcasted_iota(jnp.int32, shape, axis)
         offsets, is_real = offsets * each + index, is_real & (index < each)
     rows = taken(storage, [spread(starts_of(prod(lengths))) + offsets], is_real)
-    order = stored_order(rows.ndim - 1, ragged)
-    return rows.transpose(0, *(order.index(axis) + 1 for axis in range(len(order))))
+    return rows.transpose(0, *(axis + 1 for axis in natural_order(rows.ndim - 1, ragged)))

@@ -19,7 +19,7 @@ from systile.jax_internals import fetch
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.extent import compute
 from systile_dialect.locations import calling_line
-from systile_dialect.rows import stored_order, stored_shape
+from systile_dialect.rows import natural_order, stored_order, stored_shape
 
 
 class Ragged:
@@ -144,8 +144,7 @@ class Ragged:
         """The shape of a row that has these lengths."""
         is_dealt = isinstance(self._lengths, TracedLengths) and bool(self._lengths.source.deal)
         stored = (*lengths, *self._storage.shape[1 + is_dealt :])
-        order = stored_order(len(stored), self.axes)
-        return tuple(stored[order.index(axis)] for axis in range(len(stored)))
+        return tuple(stored[axis] for axis in natural_order(len(stored), self.axes))
 
     def settled(self) -> Ragged:
         """The same batch. If the host can have its lengths it does, and no room is left spare."""
@@ -164,15 +163,11 @@ class Ragged:
         """The rows, as arrays."""
         storage, lengths = self._known_parts("to_rows() needs the length of each row")
         storage = storage if _is_traced(storage) else fetch(storage)
-        order, ends = (
-            stored_order(storage.ndim - 1 + len(self.axes), self.axes),
-            lengths.sizes.cumsum(),
-        )
+        order = natural_order(storage.ndim - 1 + len(self.axes), self.axes)
+        columns = zip(lengths.table, lengths.sizes, lengths.sizes.cumsum(), strict=True)
         rows = [
-            storage[end - size : end]
-            .reshape(*each, *storage.shape[1:])
-            .transpose(np.argsort(order))
-            for each, size, end in zip(lengths.table, lengths.sizes, ends, strict=True)
+            storage[end - size : end].reshape(*each, *storage.shape[1:]).transpose(order)
+            for each, size, end in columns
         ]
         return rows if _is_traced(storage) else list(jax.device_put(rows))
 
@@ -194,14 +189,14 @@ class Ragged:
         longest = lengths.table.max(axis=0, initial=0).tolist()
         if np.any(np.greater(longest, room := room or longest)):
             raise InputError(f"the longest row has {longest}, more than the length {length}")
-        order = np.argsort(stored_order(storage.ndim - 1 + len(room), self.axes))
+        order = [0, *(axis + 1 for axis in natural_order(storage.ndim - 1 + len(room), self.axes))]
         if _is_traced(storage) and (lengths.table == room).all():
-            return storage.reshape(len(self), *room, *storage.shape[1:]).transpose(0, *(order + 1))
+            return storage.reshape(len(self), *room, *storage.shape[1:]).transpose(order)
         if _is_traced(storage):
             return moving.padded(storage, self.axes, list(lengths.table.T), room)
         rows = np.zeros((len(lengths.table), *room, *storage.shape[1:]), storage.dtype)
         rows[_is_real(lengths.table, room)] = fetch(storage)
-        return jax.device_put(rows.transpose(0, *(order + 1)))
+        return jax.device_put(rows.transpose(order))
 
     def _known_parts(self, why: str) -> tuple[Any, Lengths]:
         storage, lengths = self.parts()

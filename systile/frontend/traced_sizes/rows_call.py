@@ -17,7 +17,7 @@ from systile.dynamic.resizing import is_key
 from systile.dynamic.work import Workload
 from systile.frontend.routes.deriving import Port
 from systile.frontend.routes.launching import call_module
-from systile.frontend.routes.traces import Results, Trace
+from systile.frontend.routes.traces import Trace
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Body, plain_avals, standing_alone
 from systile.frontend.traced_sizes.callees import BodyCall
@@ -132,7 +132,7 @@ class RowsCall(BodyCall):
     def staged(self, operands: Sequence[Any], avals: Sequence[Any], platform: str) -> Sequence[Any]:
         if not is_untouched():
             return self._packed(operands, avals, platform)
-        stored = [jax.random.key_data(x) if is_key(x.dtype) else x for x in operands]
+        stored = map(stored_form, operands)
         described = [stored_form(jax.ShapeDtypeStruct(a.shape, a.dtype)) for a in avals]
         given, returned = ([port.ragged for port in each] for each in (self.inputs, self.outputs))
         results = map_rows(self.program(platform), self.levels, given, returned, described)(*stored)
@@ -147,7 +147,7 @@ class RowsCall(BodyCall):
             plain = [jax.core.ShapedArray(a.shape, a.dtype) for a in avals]
             trace = Trace(lambda *given: self(given, plain), plain_avals(operands), platform)
         lowered = trace.program.tiled_with(Options(platforms=(platform,))).lower()
-        return call_module(Embedded(lowered.module), Results(None, tuple(plain)), *operands)
+        return call_module(Embedded(lowered.module), plain, *operands)
 
 
 def map_rows(

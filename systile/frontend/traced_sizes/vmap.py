@@ -12,13 +12,14 @@ import jax
 import numpy as np
 
 from systile.dynamic.buckets import MOST_BUCKETS
-from systile.dynamic.cache import BuildCache
-from systile.dynamic.exact import ExactShapeWarning, warn_of_exact_shapes
+from systile.dynamic.cache import BuildCache, built_or_refused
+from systile.dynamic.exact import ExactShapeWarning
 from systile.dynamic.ladder import Rungs, own_rungs, require_covered
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation
+from systile.frontend.routes.explaining import located, tell_once
 from systile.frontend.routes.jit import DynamicJit
-from systile.frontend.routes.serving import Request, located
+from systile.frontend.routes.serving import Request
 from systile.frontend.settings import Settings
 from systile.frontend.static import static_jit
 from systile.frontend.traced_sizes import looping
@@ -224,9 +225,7 @@ class _Mapping:
     def _traced(self, call: Invocation) -> Any:
         is_mapped, function = self._arguments.is_mapped(call), self._flat(call)
         if not any(map(is_ragged, call.leaves)):
-            return jax.vmap(function, tuple(0 if maps else None for maps in is_mapped))(
-                *call.leaves
-            )
+            return looping.vmapped(function, call.leaves, is_mapped)
         is_known = all(isinstance(x.parts()[1], Lengths) for x in filter(is_ragged, call.leaves))
         if is_known and looping.is_as_jax_would():
             return self._looped(call, one_by_one=False)
@@ -265,30 +264,20 @@ class _Mapping:
         )
         key = trace_settings(), call.tree, types, *surveyed.items()
 
-        def build() -> Bodies | UnsupportedError:
-            try:
-                bodies = Bodies(function, rows.avals, rows.specs, surveyed)
-                bodies.require_tileable(tops)
-            except UnsupportedError as reason:
-                return reason
+        def build() -> Bodies:
+            bodies = Bodies(function, rows.avals, rows.specs, surveyed)
+            bodies.require_tileable(tops)
             return bodies
 
-        if isinstance(bodies := self._bodies.get(key, build), UnsupportedError):
-            raise bodies
-        return RowMapper(bodies, rows, levels_up_to(tops, own))
+        return RowMapper(built_or_refused(self._bodies, key, build), rows, levels_up_to(tops, own))
 
     # The way out
 
     def _note(self, reason: UnsupportedError) -> None:
         if isinstance(reason, NeedsLengths) and reason.message == ONE_SHAPE:
             return
-        reason = located(reason, self._shelf.function)
-        reason = UnsupportedError(f"the rows cannot be packed: {reason.message}", reason.where)
-        if self._settings.strict:
-            raise reason
-        if (place := str(reason.where)) not in self._warned:
-            self._warned.add(place)
-            warn_of_exact_shapes(reason, "running them one by one")
+        reason = located(reason, self._shelf.function, "the rows cannot be packed: ")
+        tell_once(reason, self._settings.strict, self._warned, way_out="running them one by one")
 
     def _looped(self, call: Invocation, one_by_one: bool) -> Any:
         is_mapped, function = self._arguments.is_mapped(call), self._flat(call)

@@ -30,7 +30,7 @@ from systile_dialect.locations import user_line
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import body, operations
 from systile_passes.expose_edges import can_expose, with_exposed_edges
-from systile_passes.logical import INDEX, converted
+from systile_passes.logical import INDEX, converted, spread
 from systile_passes.shapes.emitting import stacked
 from systile_passes.tiling.reshape import reshape_groups
 
@@ -69,15 +69,13 @@ class Loosener:
                 self._tensors[values, shape] = ExtentOp.build(values, logical_type(shape, INDEX))
         return self._tensors[values, shape]
 
-    def spread(
-        self, value: ir.Value, result: ir.Type, extents: Extents, axes: Any = ()
-    ) -> ir.Value:
-        """Broadcasts to a shape that may be dynamic."""
+    def spread(self, scalar: ir.Value, extents: Extents) -> ir.Value:
+        """Broadcasts a scalar to a shape that may be dynamic."""
         if is_static(extents):
-            return builder.create("broadcast_in_dim", result, value, broadcast_dimensions=axes)
-        operands = value, self.tensor(extents)
+            return spread(scalar, extents)
+        result, operands = logical_type(extents, dtype_of(scalar)), (scalar, self.tensor(extents))
         return builder.create(
-            "dynamic_broadcast_in_dim", result, *operands, broadcast_dimensions=axes
+            "dynamic_broadcast_in_dim", result, *operands, broadcast_dimensions=()
         )
 
     def seem_equal(self, a: Extent, b: Extent) -> bool:
@@ -103,19 +101,16 @@ def _renamed(op: ir.Operation, name: str, *sizes: ir.Value, drop: str = "") -> R
     return [builder.create(name, op.result.type, *op.operands, *sizes, **attributes)]
 
 
-def _broadcast(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
-    return _renamed(op, "dynamic_broadcast_in_dim", s.tensor(extents_of(op.result)))
-
-
-def _iota(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
-    return _renamed(op, "dynamic_iota", s.tensor(extents_of(op.result)))
+def _given_its_shape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
+    """For an op whose dynamic form differs only in taking the shape of its result."""
+    return _renamed(op, op.name.replace(".", ".dynamic_"), s.tensor(extents_of(op.result)))
 
 
 def _reshape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     old, new = extents_of(op.operands[0]), extents_of(op.result)
     for left, right in reshape_groups(old, new, s.seem_equal):
         s.require_equal(ex.product(old[a] for a in left), ex.product(new[a] for a in right))
-    return _renamed(op, "dynamic_reshape", s.tensor(new))
+    return _given_its_shape(s, op, offsets)
 
 
 def _concatenate(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
@@ -260,14 +255,14 @@ def _outlined(block: ir.Block, module: ir.Operation) -> ir.Attribute:
 
 
 _RULES: dict[str, Callable[[Loosener, ir.Operation, Offsets], Replacement]] = {
-    "stablehlo.broadcast_in_dim": _broadcast,
+    "stablehlo.broadcast_in_dim": _given_its_shape,
     "stablehlo.concatenate": _concatenate,
     "stablehlo.convolution": _convolution,
     "stablehlo.custom_call": _foreign_call,
     "stablehlo.dynamic_slice": _dynamic_slice,
     "stablehlo.fft": _fft,
     "stablehlo.gather": _gather,
-    "stablehlo.iota": _iota,
+    "stablehlo.iota": _given_its_shape,
     "stablehlo.pad": _pad,
     "stablehlo.reduce_window": _reduce_window,
     "stablehlo.reshape": _reshape,

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from random import Random
-from typing import Any
 
 from systile.frontend.routes.explaining import OpsVary
+from systile.frontend.routes.templates.listing import Listing
 from systile.frontend.routes.templates.template import Sample, Samples
 from systile.frontend.routes.traces import Sizes
 from systile_dialect.attributes import kind_of
@@ -37,7 +37,7 @@ class Prober:
     def explore(self, bucket: Sizes) -> None:
         """Finds which symbols can change, and then spreads some probes over the bucket."""
         for name, size in self._start.items():
-            moves = (move for move in (*_MOVES, size) if self._try(self._moved(name, move)))
+            moves = (m for m in (*_MOVES, size) if self._try({**self._start, name: size + m}))
             if step := next(moves, None):
                 self.steps[name] = abs(step)
         if not self.steps:  # The function may tie its sizes together.
@@ -47,16 +47,10 @@ class Prober:
             return
         self.reach(bucket)
         # Past half of a power of two, a length stays odd through every halving.
-        self._try_near({name: top // 2 + 1 for name, top in bucket.items()})
+        self.reach({name: top // 2 + 1 for name, top in bucket.items()})
         random = Random(0)
         for _ in range(_RANDOM_PROBES):
-            self._try_near(
-                {name: random.randint(top // 4 + 1, top) for name, top in bucket.items()}
-            )
-
-    def reach(self, bucket: Sizes) -> None:
-        """Probes as near to the top of a bucket as the function allows."""
-        self._try_near(bucket)
+            self.reach({name: random.randint(top // 4 + 1, top) for name, top in bucket.items()})
 
     def why_alone(self) -> UnsupportedError | None:
         """Why no probe had the sample's ops: the first place where the traces differ.
@@ -66,14 +60,10 @@ class Prober:
         """
         if self._nearest_other is None or max(self._other_forms.values()) > 1:
             return None
-        ours, theirs = self.samples.first.listing, self._nearest_other.listing
-        return _first_difference(ours.ops, ours.steps[1:], theirs.ops, theirs.steps[1:])
+        return _first_difference(self.samples.first.listing, self._nearest_other.listing)
 
-    def _moved(self, name: str, move: int) -> Sizes:
-        return {**self._start, name: self._start[name] + move}
-
-    def _try_near(self, wanted: Sizes) -> None:
-        """Tries the nearest sizes below `wanted` that whole steps lead to."""
+    def reach(self, wanted: Sizes) -> None:
+        """Probes at the nearest sizes below `wanted` that the function allows, by whole steps."""
         for back in range(_TRIES):
             sizes = dict(self._start)
             for name, step in self.steps.items():
@@ -102,11 +92,11 @@ class Prober:
         return False
 
 
-def _first_difference(
-    ops: Sequence[Any], steps: Sequence[Any], other_ops: Sequence[Any], other_steps: Sequence[Any]
-) -> UnsupportedError:
+def _first_difference(ours: Listing, theirs: Listing) -> UnsupportedError:
     """Blames the first op that two traces do not share."""
-    for op, step, other_op, other in zip(ops, steps, other_ops, other_steps, strict=False):
+    ops, other_ops = ours.ops, theirs.ops
+    columns = zip(ops, ours.steps[1:], other_ops, theirs.steps[1:], strict=False)
+    for op, step, other_op, other in columns:
         if step == other:
             continue
         if len(ops) == len(other_ops) and step[:3] == other[:3]:

@@ -264,9 +264,7 @@ class Template:
                 )
             self._inputs[key].places.append(place)
             source = self._arguments[key]
-        if is_uniform and shape:
-            return loosener.spread(source, logical_type(shape, dtype), shape)
-        return source
+        return loosener.spread(source, shape) if is_uniform and shape else source
 
 
 def _retype(value: ir.Value, extents: Iterator[Extent]) -> None:
