@@ -1,6 +1,6 @@
 """Creating and editing ops, at the current insertion point and location."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -171,10 +171,34 @@ def update_function_type(function: ir.Operation) -> None:
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
 
 
+def set_results(
+    function: ir.Operation, values: Sequence[ir.Value], marks: Iterable[ir.Attribute] = ()
+) -> None:
+    """Makes a function return these values. The first of them get the attributes in `marks`."""
+    each = list(marks)
+    each += [ir.DictAttr.get({})] * (len(values) - len(each))
+    function.attributes["res_attrs"] = ir.ArrayAttr.get(each)
+    set_returned(body(function), values)
+    update_function_type(function)
+
+
+def replace_arguments(function: ir.Operation, values: Mapping[int, ir.Value]) -> None:
+    """Removes the arguments at these positions, and has their readers read these values."""
+    if not values:
+        return
+    block, each = body(function), argument_attributes(function)
+    for index in sorted(values, reverse=True):
+        block.arguments[index].replace_all_uses_with(values[index])
+        block.erase_argument(index)
+        del each[index]
+    set_argument_attributes(function, each)
+    update_function_type(function)
+
+
 def argument_attributes(function: ir.Operation) -> list[dict[str, ir.Attribute]]:
-    if "arg_attrs" not in function.attributes:
-        return [{} for _ in body(function).arguments]
-    return [{entry.name: entry.attr for entry in d} for d in function.attributes["arg_attrs"]]
+    """The attributes of each argument. One that was just added has none."""
+    each = [{x.name: x.attr for x in marks} for marks in function.attributes.get("arg_attrs", ())]
+    return each + [{} for _ in range(len(each), len(body(function).arguments))]
 
 
 def set_argument_attributes(function: ir.Operation, each: Sequence[Mapping[str, Any]]) -> None:

@@ -10,8 +10,8 @@ whose `?` is known to be `n`.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,6 +23,7 @@ from systile_dialect import dtypes
 from systile_dialect.dtypes import DType
 from systile_dialect.errors import InputError
 from systile_dialect.extent import Extent, Extents, evaluate, format_extents, parse_extents
+from systile_dialect.scopes import setting
 
 _T = TypeVar("_T")
 _TENSOR = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(.*?)(?:, #systile\.(\w+)<(.*)>)?>")
@@ -95,17 +96,12 @@ def _decode_text(text: str) -> Decoded:
 _remembered: ContextVar[dict[Hashable, Any] | None] = ContextVar("remembered", default=None)
 
 
-@contextmanager
-def remembering_types() -> Iterator[None]:
+def remembering_types() -> AbstractContextManager[None]:
     """Within this scope, `decode` and `remembered` keep their answers.
 
     Spares printing each type again. A lasting cache would keep every context alive.
     """
-    token = _remembered.set({})
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
+    return setting(_remembered, {})
 
 
 def remembered(key: Hashable, read: Callable[[], _T]) -> _T:

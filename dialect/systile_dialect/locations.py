@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
@@ -13,6 +13,8 @@ from traceback import walk_stack
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
+
+from systile_dialect.scopes import setting
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3\.\d+[/\\]|^<frozen ")
 _SYSTILE = f"{Path(__file__).parents[2] / 'systile'}{os.sep}"
@@ -71,14 +73,9 @@ def is_machinery(file: str) -> bool:
     return is_jax(file) or file.startswith((*_OWN, _STANDARD, "<frozen "))
 
 
-@contextmanager
-def blaming_libraries() -> Iterator[None]:
+def blaming_libraries() -> AbstractContextManager[None]:
     """In this scope `user_line` also names a line of a library, such as a layer of a model."""
-    token = _blaming_libraries.set(True)
-    try:
-        yield
-    finally:
-        _blaming_libraries.reset(token)
+    return setting(_blaming_libraries, True)
 
 
 def user_line(location: ir.Location) -> SourceLine | None:

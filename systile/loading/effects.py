@@ -35,9 +35,7 @@ def detach_from_host(module: ir.Operation) -> None:
             detach_callback(op)
     main = main_function(module)
     with main.context, main.location:
-        _drop_token_arguments(main)
-        _drop_token_results(main)
-        builder.update_function_type(main)
+        _drop_tokens(main)
 
 
 def _is_token(value: ir.Value) -> bool:
@@ -60,22 +58,14 @@ def detach_callback(op: ir.Operation) -> None:
             op.attributes["call_target_name"] = ir.StringAttr.get(DETACHED)
 
 
-def _drop_token_arguments(main: ir.Operation) -> None:
-    block, attributes = body(main), builder.argument_attributes(main)
-    for index in reversed([i for i, value in enumerate(block.arguments) if _is_token(value)]):
-        with ir.InsertionPoint.at_block_begin(block):
-            block.arguments[index].replace_all_uses_with(_new_token(block.arguments[index]))
-        block.erase_argument(index)
-        del attributes[index]
-        builder.set_argument_attributes(main, attributes)
-
-
-def _drop_token_results(main: ir.Operation) -> None:
-    end = terminator(body(main))
-    real = [index for index, value in enumerate(end.operands) if not _is_token(value)]
-    if len(real) == len(end.operands):
-        return
-    builder.set_returned(body(main), [end.operands[index] for index in real])
-    if "res_attrs" in main.attributes:
-        each = main.attributes["res_attrs"]
-        main.attributes["res_attrs"] = ir.ArrayAttr.get([each[index] for index in real])
+def _drop_tokens(main: ir.Operation) -> None:
+    block = body(main)
+    with ir.InsertionPoint.at_block_begin(block):
+        tokens = {i: _new_token(each) for i, each in enumerate(block.arguments) if _is_token(each)}
+    builder.replace_arguments(main, tokens)
+    returned = terminator(block).operands
+    real = [index for index, value in enumerate(returned) if not _is_token(value)]
+    if len(real) < len(returned):
+        each = main.attributes.get("res_attrs")
+        marks = [each[index] for index in real] if each else []
+        builder.set_results(main, [returned[index] for index in real], marks)

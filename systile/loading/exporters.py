@@ -94,25 +94,19 @@ def _resource(op: ir.Operation) -> Array:
 def flatten_tuples(main: ir.Operation) -> None:
     """Makes `main` take and return the leaves of any tuples, which a function from HLO may have."""
     block, type_ = body(main), main.attributes["function_type"].value
+    takes_tuples = any(isinstance(each, ir.TupleType) for each in type_.inputs)
+    returns_tuples = any(isinstance(each, ir.TupleType) for each in type_.results)
     with main.context, main.location:
-        if any(isinstance(each, ir.TupleType) for each in type_.inputs):
-            old = list(block.arguments)
+        if takes_tuples:
             with ir.InsertionPoint.at_block_begin(block):
-                for argument in old:
-                    argument.replace_all_uses_with(_from_new_arguments(argument.type, block))
-            for index in reversed(range(len(old))):
-                block.erase_argument(index)
-            builder.set_argument_attributes(main, [{} for _ in block.arguments])
-            builder.update_function_type(main)
-        if any(isinstance(each, ir.TupleType) for each in type_.results):
-            end = terminator(block)
-            with ir.InsertionPoint(end), end.location:
+                rebuilt = [_from_new_arguments(each, block) for each in type_.inputs]
+            builder.replace_arguments(main, dict(enumerate(rebuilt)))
+        if returns_tuples:
+            with ir.InsertionPoint(end := terminator(block)), end.location:
                 leaves = [leaf for value in end.operands for leaf in _leaves(value)]
-            builder.set_returned(block, leaves)
-            main.attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get({})] * len(leaves))
-            builder.update_function_type(main)
-        if any(isinstance(each, ir.TupleType) for each in (*type_.inputs, *type_.results)):
-            _look_through_tuples(main)
+            builder.set_results(main, leaves)
+    if takes_tuples or returns_tuples:
+        _look_through_tuples(main)
 
 
 def _look_through_tuples(function: ir.Operation) -> None:

@@ -47,11 +47,9 @@ def _name_sizes(main: ir.Operation) -> None:
     names = [mark[_GLOBAL].value for mark in marks if _GLOBAL in mark]
     names = [name for name in names if name and not name.startswith("_")]
     with main.context, main.location, ir.InsertionPoint.at_block_begin(block):
-        for name in names:
-            size = block.arguments[0]
-            size.replace_all_uses_with(ExtentOp.build((symbol(name),), size.type))
-            block.erase_argument(0)
-        builder.set_argument_attributes(main, marks[len(names) :])
+        pairs = zip(names, block.arguments, strict=False)
+        sizes = [ExtentOp.build((symbol(name),), size.type) for name, size in pairs]
+        builder.replace_arguments(main, dict(enumerate(sizes)))
 
 
 def _tidy_dynamic_windows(module: ir.Operation) -> None:
@@ -120,23 +118,19 @@ def _restore_arguments(
         )
     with module.context, main.location, ir.InsertionPoint.at_block_begin(block):
         old = list(zip(block.arguments, builder.argument_attributes(main), strict=True))
-        used = iter(old[len(old) - len(kept) :])
-        for (hidden, _), constant in zip(old[: len(old) - len(kept)], constants, strict=True):
-            dtype = dtypes.from_mlir(hidden.type.element_type)
-            value = np.asarray(stored_form(constant), dtype)
-            hidden.replace_all_uses_with(builder.constant(value, hidden.type))
-        attributes = []
+        values, attributes, used = [], [], iter(old[len(constants) :])
+        for (hidden, _), constant in zip(old, constants, strict=False):
+            value = np.asarray(stored_form(constant), dtypes.from_mlir(hidden.type.element_type))
+            values.append(builder.constant(value, hidden.type))
         for index, argument in enumerate(map(stored_form, arguments)):
             if index in kept:
                 previous, own = next(used)
-                added = block.add_argument(previous.type, previous.location)
-                previous.replace_all_uses_with(added)
+                values.append(block.add_argument(previous.type, previous.location))
             else:
                 own = {}
                 block.add_argument(_tensor_type(argument), main.location)
             attributes.append(own | _shape_attribute(argument.shape))
-        for index in reversed(range(len(old))):
-            block.erase_argument(index)
+        builder.replace_arguments(main, dict(enumerate(values)))
         builder.set_argument_attributes(main, attributes)
         builder.update_function_type(main)
 

@@ -16,7 +16,7 @@ from systile_dialect.attributes import text
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.locations import user_line
 from systile_dialect.ops import DECLARED
-from systile_dialect.traversal import body, find_all, walk
+from systile_dialect.traversal import body, find_all, values_of, walk
 from systile_passes.shapes.foreign import REWRITES
 
 _CALLS = frozenset({"func.call", "stablehlo.composite", "stablehlo.custom_call"})
@@ -43,9 +43,9 @@ def survey(function: ir.Operation) -> Survey:
                 f"'{name}' jumps between blocks: write it with stablehlo.if or stablehlo.while"
             )
             raise UnsupportedError(message, user_line(op.location))
-    by_type = _by_type(function, ops)
-    size, value = _largest(by_type)
-    if value is not None and size > limits.TENSOR_BYTES:
+    types = {*body(function).arguments.types, *(type_ for op in ops for type_ in op.results.types)}
+    if (size := max(map(_bytes, types), default=0)) > limits.TENSOR_BYTES:
+        value = next(value for value in values_of(function) if _bytes(value.type) == size)
         raise InputError(
             f"{value.type} takes {limits.format_bytes(size)}, but the limit for a tensor is "
             f"{limits.format_bytes(limits.TENSOR_BYTES)}",
@@ -53,9 +53,9 @@ def survey(function: ir.Operation) -> Survey:
         )
     for op in find_all(function, *CONSTANTS):
         plain_constant(op)
-    uses_dialect = any("systile." in str(each) for each in (*by_name, *by_type))
-    is_static = all(getattr(type_, "has_static_shape", True) for type_ in by_type)
-    has_bounds = not is_static and any("bounds" in str(type_) for type_ in by_type)
+    uses_dialect = any("systile." in str(each) for each in (*by_name, *types))
+    is_static = all(getattr(type_, "has_static_shape", True) for type_ in types)
+    has_bounds = not is_static and any("bounds" in str(type_) for type_ in types)
     is_foreign = has_bounds or not REWRITES.keys().isdisjoint(by_name)
     return Survey(len(ops), callees(function), uses_dialect, is_static, is_foreign)
 
@@ -73,15 +73,7 @@ def callees(function: ir.Operation) -> list[str]:
 
 def largest_tensor(function: ir.Operation) -> tuple[int, ir.Value | None]:
     """The bytes of the function's largest tensor, with each `?` taken as 1, and that tensor."""
-    return _largest(_by_type(function, walk(function)))
-
-
-def _by_type(function: ir.Operation, ops: list[ir.Operation]) -> dict[ir.Type, ir.Value]:
-    results = (result for op in ops for result in op.results)
-    return {value.type: value for value in (*results, *body(function).arguments)}
-
-
-def _largest(by_type: Mapping[ir.Type, ir.Value]) -> tuple[int, ir.Value | None]:
+    by_type = {value.type: value for value in values_of(function)}
     sizes = [(_bytes(type_), value) for type_, value in by_type.items()]
     return max(sizes, key=lambda pair: pair[0], default=(0, None))
 
