@@ -1,27 +1,29 @@
 """The conventions of `custom_call`: result shapes and called functions."""
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-from systile.interpreter.node import Body, Node
+from systile.interpreter.node import Body, Kernel, Node
 from systile_dialect.custom_calls import own_operands
 from systile_dialect.dtypes import Array
 
+Shapes: TypeAlias = Sequence[tuple[int, ...]]
 
-class Shapes:
-    """Tells a custom call's own operands from those that give the shapes of its results.
+
+def with_shapes(node: Node, function: Kernel) -> Kernel:
+    """The kernel that gives `function` a custom call's own operands, and the shapes of its results.
 
     JAX passes the shape of each result after the operands, if any of them has a `?`.
     """
+    count = len(own_operands(node.op))
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.count = node, len(own_operands(node.op))
+    def run(*operands: Array) -> Any:
+        shapes = [tuple(sizes.tolist()) for sizes in operands[count:]]
+        for shape, result in zip(shapes, node.results, strict=False):
+            node.admit(shape, result.dtype)
+        return function(operands[:count], shapes or [result.shape for result in node.results])
 
-    def split(self, operands: Sequence[Array]) -> tuple[Sequence[Array], list[tuple[int, ...]]]:
-        """The call's own operands, and the shapes of its results."""
-        shapes = [tuple(sizes.tolist()) for sizes in operands[self.count :]]
-        for shape, result in zip(shapes, self.node.results, strict=False):
-            self.node.admit(shape, result.dtype)
-        return operands[: self.count], shapes or [result.shape for result in self.node.results]
+    return run
 
 
 def called_computation(node: Node) -> Body:

@@ -101,19 +101,14 @@ class ValueType(NamedTuple):
     quantisation: Quantisation | None = None
 
 
+@dataclass(eq=False, slots=True)
 class Node:
     """An op, as its evaluator sees it."""
 
-    __slots__ = ("decoder", "op", "operands", "results")
-
-    def __init__(
-        self,
-        decoder: Decoder,
-        op: ir.Operation,
-        operands: Sequence[ValueType],
-        results: Sequence[ValueType],
-    ) -> None:
-        self.decoder, self.op, self.operands, self.results = decoder, op, operands, results
+    decoder: Decoder
+    op: ir.Operation
+    operands: Sequence[ValueType]
+    results: Sequence[ValueType]
 
     @property
     def dtype(self) -> DType:

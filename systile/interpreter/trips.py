@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxlib.mlir import ir
 
 from systile.interpreter.limits import LimitError
 from systile.interpreter.node import Node
@@ -12,8 +11,8 @@ from systile.interpreter.plan import Closure
 from systile.interpreter.state import RUN
 from systile_dialect import dtypes
 from systile_dialect.constants import uniform_value
-from systile_dialect.loops import counters
-from systile_dialect.traversal import body, is_used, terminator
+from systile_dialect.loops import counters, invariants
+from systile_dialect.traversal import body, is_used
 
 _LOOK_EVERY = 4099
 """The trips between checks for a stuck loop. A prime, so no loop of a nest is always missed."""
@@ -24,14 +23,14 @@ class TripCounter:
 
     def __init__(self, node: Node) -> None:
         self.node, self.limit = node, node.decoder.limits.loop_trips
-        condition, step = body(node.op, 0), body(node.op, 1)
-        self.carries = {value: index for index, value in enumerate(condition.arguments)}
-        self.updates = list(zip(step.arguments, terminator(step).operands, strict=True))
-        self.endless = not any(is_used(value) and self._changes(value) for value in self.carries)
+        self.carries = {value: place for place, value in enumerate(body(node.op).arguments)}
+        steady = invariants(node.op)
+        changing = {value for value, place in self.carries.items() if place not in steady}
+        self.endless = not any(map(is_used, changing))
         self.counted = [
             (counter, uniform_value(counter.step), uniform_value(counter.limit))
             for counter in counters(node.op)
-            if not self._changes(counter.limit)
+            if counter.limit not in changing
         ]
 
     def foresee(self, condition: Closure, state: Sequence[Any]) -> None:
@@ -70,10 +69,6 @@ class TripCounter:
     def _refusal(self, reason: str) -> Exception:
         limit = f"the interpreter's limit is {self.limit:,} loop trips in one run"
         return self.node.error(f"{reason}; {limit}", LimitError)
-
-    def _changes(self, value: ir.Value) -> bool:
-        """Whether a value of the condition is a carry that the body does not pass on as it is."""
-        return value in self.carries and len(set(self.updates[self.carries[value]])) > 1
 
 
 def _is_whole_number(value: Any) -> bool:

@@ -90,6 +90,7 @@ elementwise(
 elementwise("maximum", _maximum, integer=np.maximum)
 elementwise("minimum", _minimum, integer=np.minimum)
 elementwise("clamp", lambda low, x, high: _minimum(_maximum(x, low), high))
+elementwise("select", np.where)
 elementwise("floor", np.floor)
 elementwise("ceil", np.ceil)
 elementwise("round_nearest_even", np.rint)
@@ -113,8 +114,3 @@ def _compare(node: Node) -> Kernel:
     if node.operands[0].dtype.isbuiltin == 1:
         return same_shapes(node, relation)
     return same_shapes(node, lambda a, b: relation(to_native(a), to_native(b)))
-
-
-@evaluator("select", lanewise=True)
-def _select(node: Node) -> Kernel:
-    return same_shapes(node, np.where)

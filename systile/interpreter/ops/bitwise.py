@@ -1,6 +1,6 @@
 """Elementwise ops on the bits of integers and booleans."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,52 +17,40 @@ elementwise("xor", np.bitwise_xor)
 elementwise("not", np.invert)
 
 
-def _on_bits(name: str) -> Callable[[Kernel], None]:
-    """Registers a function of the element's width and of the operands as unsigned integers.
-
-    NumPy, like XLA, shifts everything out when the count is the width or more.
-    """
-
-    def register(function: Kernel) -> None:
-        @evaluator(name, lanewise=True)
-        def evaluate(node: Node) -> Kernel:
-            dtype, width = node.dtype, dtypes.bits(node.dtype)
-
-            def run(*xs: Array) -> Any:
-                bits = np.asarray(function(width, *map(unsigned, xs)))
-                return (bits & (2**width - 1) if width < 8 else bits).view(dtype)
-
-            return same_shapes(node, run)
-
-    return register
-
-
-@_on_bits("shift_left")
-def _shift_left(width: int, x: Array, count: Array) -> Any:
-    return x << count
-
-
-@_on_bits("shift_right_logical")
-def _shift_right_logical(width: int, x: Array, count: Array) -> Any:
-    return x >> count
-
-
-@_on_bits("shift_right_arithmetic")
 def _shift_right_arithmetic(width: int, x: Array, count: Array) -> Any:
     sign = np.multiply(x >> (width - 1), x.dtype.type(2**width - 1))
     return ((x ^ sign) >> count) ^ sign
 
 
-@_on_bits("popcnt")
-def _popcnt(width: int, x: Array) -> Any:
-    return np.bitwise_count(x).astype(x.dtype)
-
-
-@_on_bits("count_leading_zeros")
 def _count_leading_zeros(width: int, x: Array) -> Any:
     for step in range(width.bit_length() - 1):
         x = x | (x >> 2**step)
     return (width - np.bitwise_count(x)).astype(x.dtype)
+
+
+# Functions of the element's width and of the operands as unsigned integers. NumPy, like XLA, shifts
+# everything out when the count is the width or more.
+_ON_BITS: dict[str, Kernel] = {
+    "shift_left": lambda width, x, count: x << count,
+    "shift_right_logical": lambda width, x, count: x >> count,
+    "shift_right_arithmetic": _shift_right_arithmetic,
+    "popcnt": lambda width, x: np.bitwise_count(x).astype(x.dtype),
+    "count_leading_zeros": _count_leading_zeros,
+}
+
+
+def _on_bits(function: Kernel, node: Node) -> Kernel:
+    dtype, width = node.dtype, dtypes.bits(node.dtype)
+
+    def run(*xs: Array) -> Any:
+        bits = np.asarray(function(width, *map(unsigned, xs)))
+        return (bits & (2**width - 1) if width < 8 else bits).view(dtype)
+
+    return same_shapes(node, run)
+
+
+for _name, _function in _ON_BITS.items():
+    evaluator(_name, lanewise=True)(partial(_on_bits, _function))
 
 
 def high_product(a: Array, b: Array) -> Any:

@@ -65,11 +65,6 @@ def _while(node: Node) -> Kernel:
     return run
 
 
-@evaluator("optimization_barrier", lanewise=True)
-def _optimization_barrier(node: Node) -> Kernel:
-    return lambda *values: list(values)
-
-
 @evaluator("tuple")
 def _tuple(node: Node) -> Kernel:
     return lambda *values: values

@@ -2,18 +2,18 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.interpreter.calls import Shapes
+from systile.interpreter.calls import Shapes, with_shapes
 from systile.interpreter.casts import cast
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile.interpreter.ops.control_flow import TOKEN
 from systile_dialect import attributes
-from systile_dialect.custom_calls import configuration
+from systile_dialect.custom_calls import configuration, own_operands
 from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.locations import user_line
@@ -54,14 +54,12 @@ def _tensors(values: Any) -> list[int]:
 
 
 def _user_kernel(node: Node, function: Kernel) -> Kernel:
-    options, convention = _wanted(function, configuration(node.op)), Shapes(node)
-    inputs, outputs = _tensors(node.op.operands[: convention.count]), _tensors(node.op.results)
+    options = _wanted(function, configuration(node.op))
+    inputs, outputs = _tensors(own_operands(node.op)), _tensors(node.op.results)
 
-    def run(*operands: Array) -> list[Array]:
-        _, shapes = convention.split(operands)
-        given = function(
-            *(np.broadcast_to(operands[i], operands[i].shape) for i in inputs), **options
-        )
+    def run(operands: Sequence[Array], shapes: Shapes) -> list[Array]:
+        read_only = (np.broadcast_to(operands[i], operands[i].shape) for i in inputs)
+        given = function(*read_only, **options)
         given = given if isinstance(given, list | tuple) else [] if given is None else [given]
         if len(given) != len(outputs):
             raise node.error(f"has {len(outputs)} results, but its evaluator gave {len(given)}")
@@ -76,7 +74,7 @@ def _user_kernel(node: Node, function: Kernel) -> Kernel:
             results[index] = cast(x, node.results[index].dtype)
         return results
 
-    return run
+    return with_shapes(node, run)
 
 
 @evaluator("@shape_assertion")
@@ -95,20 +93,19 @@ def _shape_assertion(node: Node) -> Kernel:
 @evaluator(
     *("@Sharding", "@LayoutConstraint", "@annotate_device_placement", "@Pin", "@Unpin"),
     *("@MoveToHost", "@MoveToDevice", "@xla.sdy.FuncResultSharding"),
-    *("@dce_sink", "@xla.sdy.ShardingGroup", "@InspectSharding"),
+    *("@dce_sink", "@xla.sdy.ShardingGroup", "@InspectSharding", "optimization_barrier"),
     *("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier", "sdy.sharding_group"),
     lanewise=True,
 )
 def _annotation(node: Node) -> Kernel:
-    """These say where or how a value is kept, and leave it as it is."""
+    """These leave their values as they are, and only say how those are kept or compiled."""
     count = len(node.results)
     return lambda *operands: list(operands[:count])
 
 
 @evaluator("@AllocateBuffer", "@CreateBuffer")
 def _uninitialised(node: Node) -> Kernel:
-    convention = Shapes(node)
-    return lambda *operands: np.zeros(convention.split(operands)[1][0], node.dtype)
+    return with_shapes(node, lambda _, shapes: np.zeros(shapes[0], node.dtype))
 
 
 @evaluator("@python_callback")

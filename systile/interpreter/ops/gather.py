@@ -8,43 +8,33 @@ from numpy.lib.stride_tricks import sliding_window_view
 from systile.interpreter.casts import to_index
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile_dialect import attributes
+from systile_dialect.attributes import Indexing
 from systile_dialect.dtypes import Array
 
 
-def start_indices(
-    indices: Array,
-    vector_axis: int,
-    indexed_axes: Sequence[int],
-    batching_axes: Sequence[tuple[int, int]],
-) -> tuple[tuple[int, ...], dict[int, Array]]:
-    """The shape of the batch of slices, and where they start along each operand axis that varies.
-
-    `batching_axes` pairs an axis of the operand with one of `indices`.
-    """
-    indices = to_index(indices)
+def start_indices(indices: Array, numbers: Indexing) -> tuple[tuple[int, ...], dict[int, Array]]:
+    """The shape of the batch of slices, and where they start along each table axis that varies."""
+    indices, vector_axis = to_index(indices), numbers.vector_axis
     vectors = indices[None] if vector_axis == indices.ndim else np.moveaxis(indices, vector_axis, 0)
     batch = vectors.shape[1:]
-    starts = {axis: vectors[position, ...] for position, axis in enumerate(indexed_axes)}
-    counts = np.indices(batch, sparse=True) if batching_axes else ()
-    for axis, paired in batching_axes:
+    starts = {axis: vectors[position, ...] for position, axis in enumerate(numbers.indexed)}
+    counts = np.indices(batch, sparse=True) if numbers.table_batch else ()
+    for axis, paired in zip(numbers.table_batch, numbers.indices_batch, strict=True):
         starts[axis] = np.broadcast_to(counts[paired - (paired > vector_axis)], batch)
     return batch, starts
 
 
 @evaluator("gather", "dynamic_gather")
 def _gather(node: Node) -> Kernel:
-    numbers = attributes.gather_numbers(node.op)
+    numbers = attributes.indexing_of(node.op)
     stated_sizes = attributes.integers(node.op, "slice_sizes")
-    batching = numbers.operand_batching_dims
-    pairs = list(zip(batching, numbers.start_indices_batching_dims, strict=True))
-    indexing = numbers.index_vector_dim, numbers.start_index_map, pairs
-    dropped, offset_axes = numbers.collapsed_slice_dims + batching, numbers.offset_dims
+    dropped, offset_axes = numbers.collapsed + numbers.table_batch, numbers.window_axes
     rank = len(node.shape)
     order = np.argsort([a for a in range(rank) if a not in offset_axes] + offset_axes).tolist()
 
     def run(x: Array, indices: Array, given_sizes: Array | None = None) -> Array:
         sizes = stated_sizes if given_sizes is None else given_sizes.tolist()
-        batch, starts = start_indices(indices, *indexing)
+        batch, starts = start_indices(indices, numbers)
         shape = (*batch, *(size for axis, size in enumerate(sizes) if axis not in dropped))
         node.admit(shape, x.dtype)
         if 0 in shape or not x.size:

@@ -1,11 +1,11 @@
 """JAX's cuSOLVER calls and their kin, for CUDA and ROCm, by LAPACK's routines for the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from systile.interpreter.calls import Shapes
+from systile.interpreter.calls import Shapes, with_shapes
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile.interpreter.ops import linear_algebra as lapack
 from systile_dialect.dtypes import Array
@@ -70,10 +70,8 @@ def _cholesky_update(r: Array, w: Array) -> Any:
 
 @evaluator(*_targets("_lu_pivots_to_permutation"))
 def _pivots_to_permutation(node: Node) -> Kernel:
-    convention = Shapes(node)
-
-    def run(*given: Array) -> Array:
-        (pivots,), (shape,) = convention.split(given)
+    def run(operands: Sequence[Array], shapes: Shapes) -> Array:
+        (pivots,), (shape,) = operands, shapes
         rows = np.array(np.broadcast_to(np.arange(shape[-1], dtype=node.dtype), shape))
         for *batch, step in np.ndindex(pivots.shape):
             row, other = rows[tuple(batch)], pivots[(*batch, step)]
@@ -81,4 +79,4 @@ def _pivots_to_permutation(node: Node) -> Kernel:
                 row[[step, other]] = row[[other, step]]
         return rows
 
-    return run
+    return with_shapes(node, run)

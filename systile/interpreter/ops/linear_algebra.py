@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from systile.interpreter.calls import Shapes
+from systile.interpreter.calls import Shapes, with_shapes
 from systile.interpreter.casts import to_native
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile_dialect import attributes
@@ -31,11 +31,7 @@ def _workspace(a: Array) -> int:
 
 
 def _each_matrix(
-    node: Node,
-    function: Kernel,
-    operands: Sequence[Array],
-    shapes: Sequence[Sequence[int]],
-    options: dict[str, Any],
+    node: Node, function: Kernel, operands: Sequence[Array], shapes: Shapes
 ) -> list[Array]:
     """Applies `function` to each matrix of a batch, and gathers results of these shapes.
 
@@ -45,7 +41,7 @@ def _each_matrix(
     if all(x.size for x in operands if x.ndim == max(y.ndim for y in operands)):
         operands = [to_native(x) for x in operands]
         for index in np.ndindex(max((x.shape for x in operands), key=len)[:-2]):
-            values = function(*(x[index[: x.ndim]] for x in operands), **options)
+            values = function(*(x[index[: x.ndim]] for x in operands))
             for result, value in zip(results, values, strict=True):
                 if value is not None:
                     result[index] = value
@@ -58,12 +54,11 @@ def on_matrices(*kinds: str) -> Callable[[Kernel], Kernel]:
     def register(function: Kernel) -> Kernel:
         @evaluator(*kinds)
         def evaluate(node: Node) -> Kernel:
-            convention = Shapes(node)
             options = {  # LAPACK's letters arrive as bytes.
                 name: chr(value) if isinstance(value, np.uint8) else value
                 for name, value in configuration(node.op).items()
             }
-            return lambda *given: _each_matrix(node, function, *convention.split(given), options)
+            return with_shapes(node, partial(_each_matrix, node, partial(function, **options)))
 
         return function
 
@@ -103,7 +98,7 @@ def _cholesky(node: Node) -> Kernel:
         triangle, failed = _call("potrf", a, lower=lower)
         return [np.full_like(a, np.nan) if failed else triangle]
 
-    return lambda a: _each_matrix(node, factor, [a], [a.shape], {})
+    return lambda a: _each_matrix(node, factor, [a], [a.shape])
 
 
 @evaluator("triangular_solve")
@@ -115,7 +110,7 @@ def _triangular_solve(node: Node) -> Kernel:
         "diag": "NU"[attributes.flag(node.op, "unit_diagonal")],
         "trans_x": transposes[attributes.keyword(node.op, "transpose_a")],
     }
-    return lambda a, b: _each_matrix(node, _trsm, [a, b], [b.shape], options)
+    return lambda a, b: _each_matrix(node, partial(_trsm, **options), [a, b], [b.shape])
 
 
 @_routine("getrf")
@@ -164,13 +159,13 @@ def syevd(a: Array, mode: str, uplo: str) -> Any:
 @evaluator("@Eigh")
 def _eigh(node: Node) -> Kernel:
     """The first of the options that its configuration lists says which triangle to read."""
-    convention, is_lower = Shapes(node), attributes.text(node.op, "backend_config").startswith("1")
+    is_lower = attributes.text(node.op, "backend_config").startswith("1")
 
     def decompose(a: Array) -> Any:
         *results, failed = syevd(a, "V", "UL"[is_lower])
         return [np.full_like(x, np.nan) for x in results] if failed else results
 
-    return lambda *given: _each_matrix(node, decompose, *convention.split(given), {})
+    return with_shapes(node, partial(_each_matrix, node, decompose))
 
 
 def svd(name: str, a: Array, mode: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile.interpreter.calls import Shapes
+from systile.interpreter.calls import Shapes, with_shapes
 from systile.interpreter.node import Kernel, Node, evaluator
 from systile.interpreter.state import RUN
 from systile_dialect.dtypes import Array
@@ -17,11 +17,11 @@ from systile_dialect.traversal import body
 
 @evaluator(MAP_ROWS)
 def _map_rows(node: Node) -> Kernel:
-    rows, convention = RowMap(node.op), Shapes(node)
+    rows = RowMap(node.op)
     row = node.decoder.foreign(rows.function)
 
-    def run(*operands: Array) -> list[Array]:
-        (count, *rest), shapes = convention.split(operands)
+    def run(operands: Sequence[Array], shapes: Shapes) -> list[Array]:
+        count, *rest = operands
         lengths, given = rest[: len(rows.symbols)], rest[len(rows.symbols) :]
         results = [np.zeros(s, each.dtype) for s, each in zip(shapes, node.results, strict=True)]
         unread, unwritten, state = list(given), list(results), RUN.get()
@@ -36,7 +36,7 @@ def _map_rows(node: Node) -> Kernel:
         state.sizes = outer
         return results
 
-    return run
+    return with_shapes(node, run)
 
 
 def _take(

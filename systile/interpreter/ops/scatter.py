@@ -60,13 +60,10 @@ def _may_tie_zeros(combiner: UfuncCombiner, *arrays: Array) -> bool:
 
 @evaluator("scatter")
 def _scatter(node: Node) -> Kernel:
-    numbers, count = attributes.scatter_numbers(node.op), len(node.results)
-    batching = numbers.input_batching_dims
-    pairs = list(zip(batching, numbers.scatter_indices_batching_dims, strict=True))
-    indexing = numbers.index_vector_dim, numbers.scattered_dims_to_operand_dims, pairs
+    numbers, count = attributes.indexing_of(node.op), len(node.results)
     rank, update_rank = len(node.shape), len(node.operands[-1].shape)
-    kept = [a for a in range(rank) if a not in numbers.inserted_window_dims + batching]
-    window_axes = numbers.update_window_dims
+    kept = [a for a in range(rank) if a not in numbers.collapsed + numbers.table_batch]
+    window_axes = numbers.window_axes
     batch_first = [a for a in range(update_rank) if a not in window_axes] + window_axes
     simple, replaces = simple_combiner(node, from_left=True), keeps_update(body(node.op))
 
@@ -75,7 +72,7 @@ def _scatter(node: Node) -> Kernel:
         indices, *updates = operands[count:]
         if not updates[0].size or not results[0].size:
             return results
-        batch, starts = start_indices(indices, *indexing)
+        batch, starts = start_indices(indices, numbers)
         sizes = {a: updates[0].shape[b] for a, b in zip(kept, window_axes, strict=True)}
         window = [sizes.get(axis, 1) for axis in range(rank)]
         indexed, rest = sorted(starts), [axis for axis in range(rank) if axis not in starts]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from systile.interpreter.calls import Shapes, called_computation
+from systile.interpreter.calls import Shapes, called_computation, with_shapes
 from systile.interpreter.casts import to_native, total_order
 from systile.interpreter.node import Body, Kernel, Node, evaluator
 from systile_dialect import attributes
@@ -143,12 +143,11 @@ def _optimised_top_k(node: Node) -> Kernel:
 @evaluator("@ApproxTopK", "@stablehlo.dynamic_approx_top_k")
 def _approx_top_k(node: Node) -> Kernel:
     """Exact, as it is in XLA on every device but a TPU."""
-    comparator, convention = called_computation(node), Shapes(node)
+    comparator = called_computation(node)
     axis, count = int(configuration(node.op)["reduction_dim"]), len(node.results)
 
-    def run(*given: Array) -> list[Array]:
-        operands, shapes = convention.split(given)
+    def run(operands: Sequence[Array], shapes: Shapes) -> list[Array]:
         best = tuple(map(slice, shapes[0]))
         return [x[best] for x in sort(comparator, operands[:count], axis, range(count))]
 
-    return run
+    return with_shapes(node, run)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from systile.interpreter.calls import Shapes, called_computation
+from systile.interpreter.calls import Shapes, called_computation, with_shapes
 from systile.interpreter.casts import cast
 from systile.interpreter.combiners import simple_combiner
 from systile.interpreter.node import Body, Kernel, Node, evaluator
@@ -124,16 +124,16 @@ def _reduce_window(node: Node) -> Kernel:
 
 @evaluator("@stablehlo.dynamic_reduce_window")
 def _dynamic_reduce_window(node: Node) -> Kernel:
-    combine, convention = called_computation(node), Shapes(node)
+    combine = called_computation(node)
     is_simple = combiner_of(called_body(node.op), node.op.operands[0]) is not None
 
-    def run(*given: Array) -> list[Array]:
-        *operands, sizes, strides, base_dilations, dilations, padding = convention.split(given)[0]
+    def run(given: Sequence[Array], _: Shapes) -> list[Array]:
+        *operands, sizes, strides, base_dilations, dilations, padding = given
         table = np.column_stack([sizes, strides, padding, base_dilations, dilations])
         windows = [Window(*row) for row in table.tolist()]
         return _reduce_real_elements(node, combine, operands, windows, is_simple)
 
-    return run
+    return with_shapes(node, run)
 
 
 @evaluator("select_and_scatter")
