@@ -89,8 +89,9 @@ def call_unpacked(
     are_packed = [any(map(_is_packed, _leaves(each))) for each in given]
     if not any(are_packed):
         return function(*args, **kwargs)
-    models = sorted(zip(given, are_packed, strict=True), key=_precedence)
-    unmatched = [(_outline(each), _leaves(each)) for each, _ in models]
+    # Bare packed arrays go last, so a result that could follow one of those or a plain array, as in
+    # `x @ w`, stays plain.
+    unmatched = [(_outline(each), _leaves(each)) for each in sorted(given, key=_is_packed)]
     plain = [unpack(each) if flag else each for each, flag in zip(given, are_packed, strict=True)]
     result = function(*plain[: len(args)], **dict(zip(kwargs, plain[len(args) :], strict=True)))
     return _like_arguments(result, unmatched)
@@ -123,14 +124,6 @@ def with_packed_lattices(tree: Any) -> Any:
         return Packed(storage, leaf.shape) if leaf.shape else storage
 
     return jax.tree.map(packed, tree)
-
-
-def _precedence(argument: tuple[Any, bool]) -> bool:
-    """A sort key that puts bare packed arrays last among the arguments that a result may follow.
-
-    So a result that could follow a packed array or a plain one, as in `x @ w`, stays plain.
-    """
-    return _is_packed(argument[0])
 
 
 def _like_arguments(result: Any, unmatched: list[tuple[Hashable, list[Any]]]) -> Any:

@@ -18,7 +18,7 @@ from systile.lattice.geometry import Geometry
 from systile.lattice.indexing import sparse_offsets
 from systile.lattice.operators import apply_ufunc
 from systile.lattice.packing import pack, unpack
-from systile.lattice.reductions import Reductions
+from systile.lattice.reductions import reduction
 from systile.lattice.tiles import Tile, iterate_tiles, tiles_where_all
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.errors import InputError
@@ -27,7 +27,7 @@ from systile_dialect.target import Role, Target
 from systile_dialect.targets import DEFAULT_TARGET
 
 
-class Lattice(Reductions, NDArrayOperatorsMixin):
+class Lattice(NDArrayOperatorsMixin):
     """An array of any rank, padded to whole tiles. Make one with `Lattice.from_dense`."""
 
     def __init__(self, storage: Array, geometry: Geometry) -> None:
@@ -240,6 +240,18 @@ class Lattice(Reductions, NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return apply_ufunc(self, ufunc, method, inputs, options)
+
+    sum = reduction(np.sum, sums=True)
+    prod = reduction(np.prod, sums=True)
+    mean = reduction(np.mean, sums=True)
+    var = reduction(np.var, sums=True)
+    std = reduction(np.std, sums=True)
+    min = reduction(np.min, picks=True)
+    max = reduction(np.max, picks=True)
+    argmin = reduction(np.argmin)
+    argmax = reduction(np.argmax)
+    any = reduction(np.any)
+    all = reduction(np.all)
 
     def transpose(self, *axes: Any) -> Lattice:
         """Permutes the axes as NumPy does, and tiles the result afresh."""

@@ -29,16 +29,14 @@ class _Span(NamedTuple):
 def pack(dense: Array, layout: Layout, storage: Array) -> None:
     """Writes `dense` into `storage`, and leaves the padding as it is."""
     physical = dense.transpose(layout.major_to_minor).reshape(layout.physical_shape)
-    for plain, tiled in _boxes(physical, layout, storage):
-        _copy(plain, tiled, packing=True)
+    _copy(physical, layout, storage, packing=True)
 
 
 def unpack(storage: Array, layout: Layout) -> Array:
     dense = np.empty(layout.shape, storage.dtype)
     ordered = dense.transpose(layout.major_to_minor)
     physical = ordered.reshape(layout.physical_shape)
-    for plain, tiled in _boxes(physical, layout, storage):
-        _copy(plain, tiled, packing=False)
+    _copy(physical, layout, storage, packing=False)
     if not np.may_share_memory(physical, dense):  # Merging axes with `*` made a copy.
         ordered[...] = physical.reshape(ordered.shape)
     return dense
@@ -51,13 +49,14 @@ def sliced(array: Array, parts: Iterable[slice]) -> Array:
     return view
 
 
-def _copy(plain: Array, tiled: Array, *, packing: bool) -> None:
-    if plain.size > 1 and plain.nbytes >= KERNEL_BYTES:
-        from systile.lattice.copy_kernel import copy_box
+def _copy(physical: Array, layout: Layout, storage: Array, *, packing: bool) -> None:
+    for plain, tiled in _boxes(physical, layout, storage):
+        if plain.size > 1 and plain.nbytes >= KERNEL_BYTES:
+            from systile.lattice.copy_kernel import copy_box
 
-        copy_box(plain, tiled, packing=packing)
-    else:
-        np.copyto(*((tiled, plain) if packing else (plain, tiled)))
+            copy_box(plain, tiled, packing=packing)
+        else:
+            np.copyto(*((tiled, plain) if packing else (plain, tiled)))
 
 
 def _boxes(physical: Array, layout: Layout, storage: Array) -> Iterator[tuple[Array, Array]]:

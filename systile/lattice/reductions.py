@@ -1,26 +1,24 @@
 """NumPy's reductions as methods. They see real elements only."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from systile_dialect import dtypes
-from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 
 
-def _reduction(
+def reduction(
     function: Callable[..., Any], *, sums: bool = False, picks: bool = False
 ) -> Callable[..., Any]:
-    """A method that applies a NumPy reduction to the real elements.
+    """A lattice's method that applies a NumPy reduction to the real elements.
 
     A result keeps the element type if it `picks` an element, or `sums` floats. Narrow types are
     widened meanwhile: NumPy would add bf16 in bf16, where 256 + 1 is 256, and let int4 wrap at 8.
     """
 
-    def method(self: "Reductions", axis: Any = None, **options: Any) -> Any:
+    def method(self: Any, axis: Any = None, **options: Any) -> Any:
         if options.pop("out", None) is not None:
             raise InputError(f"a lattice's {function.__name__} does not take out=")
         dense, wanted = self.to_dense(), options.pop("dtype", None)
@@ -38,23 +36,3 @@ def _reduction(
     method.__name__ = function.__name__
     method.__doc__ = f"`numpy.{function.__name__}` of the real elements: a lattice, or a scalar."
     return method
-
-
-class Reductions(ABC):
-    @abstractmethod
-    def to_dense(self) -> Array: ...
-
-    @abstractmethod
-    def wrap(self, result: Any) -> Any: ...
-
-    sum = _reduction(np.sum, sums=True)
-    prod = _reduction(np.prod, sums=True)
-    mean = _reduction(np.mean, sums=True)
-    var = _reduction(np.var, sums=True)
-    std = _reduction(np.std, sums=True)
-    min = _reduction(np.min, picks=True)
-    max = _reduction(np.max, picks=True)
-    argmin = _reduction(np.argmin)
-    argmax = _reduction(np.argmax)
-    any = _reduction(np.any)
-    all = _reduction(np.all)
