@@ -17,6 +17,7 @@ from systile_dialect.traversal import body, producer, terminator
 from systile_passes.base import Pass
 from systile_passes.sparsity.axes import (
     DOT,
+    axis_links,
     can_cut,
     definition,
     followed,
@@ -137,31 +138,17 @@ class _Proof:
         if ours.name == DOT:
             self.products[ours] = theirs
         if KEPT in ours.attributes:
-            summed, runs = self._kept(ours, theirs)
-            self._require_dead(ours, theirs, window, summed, runs)
+            summed, runs, omitted = _read_kept(ours, theirs)
+            if omitted:
+                self._require_dead(ours, theirs, window, summed, omitted)
             window = {**window, summed: runs}
-        for a, b, link in zip(ours.operands, theirs.operands, links_of(theirs) or [], strict=True):
+        for a, b, link in zip(ours.operands, theirs.operands, axis_links(theirs), strict=True):
             self.match(a, b, followed(link, window))
 
-    def _kept(self, ours: ir.Operation, theirs: ir.Operation) -> tuple[int, Runs]:
-        mark = ours.attributes[KEPT]
-        number, *ends = mark if isinstance(mark, ir.DenseI64ArrayAttr) and len(mark) else [-1]
-        link = (links_of(theirs) or [{}])[0]
-        if number >= 0 and ~number in link and ends and len(ends) % 2 == 0:
-            size = shape_of(theirs.operands[0])[link[~number]]
-            if all(a < b for a, b in pairwise([-1, *ends, size + 1])):
-                return ~number, tuple(zip(ends[::2], ends[1::2], strict=True))
-        raise violation(
-            ours, "D2", f"has {KEPT} = {mark}, which is not rising runs of a summed axis"
-        )
-
     def _require_dead(
-        self, ours: ir.Operation, theirs: ir.Operation, window: Window, summed: int, kept: Runs
+        self, ours: ir.Operation, theirs: ir.Operation, window: Window, summed: int, omitted: Runs
     ) -> None:
-        links = links_of(theirs) or []
-        size = shape_of(theirs.operands[0])[links[0][summed]]
-        if not (omitted := runs_of(np.setdiff1d(np.arange(size), indices_of(kept)))):
-            return
+        links = axis_links(theirs)
         for live in self.facts.live_terms(theirs):
             labels = take(live.labels, followed(links[live.operand], {**window, summed: omitted}))
             if not holds(labels, live.classes).any():
@@ -169,6 +156,18 @@ class _Proof:
         spans = ", ".join(f"{start}:{stop}" for start, stop in omitted)
         message = f"leaves out the terms {spans}, but its guard does not show that they are dead"
         raise violation(ours, "D2", message)
+
+
+def _read_kept(ours: ir.Operation, theirs: ir.Operation) -> tuple[int, Runs, Runs]:
+    """The summed axis that a sparse sum cuts, the runs that it keeps, and those that it omits."""
+    mark, link = ours.attributes[KEPT], axis_links(theirs)[0]
+    number, *ends = mark if isinstance(mark, ir.DenseI64ArrayAttr) and len(mark) else [-1]
+    if number >= 0 and ~number in link and ends and len(ends) % 2 == 0:
+        size = shape_of(theirs.operands[0])[link[~number]]
+        if all(a < b for a, b in pairwise([-1, *ends, size + 1])):
+            kept = tuple(zip(ends[::2], ends[1::2], strict=True))
+            return ~number, kept, runs_of(np.setdiff1d(np.arange(size), indices_of(kept)))
+    raise violation(ours, "D2", f"has {KEPT} = {mark}, which is not rising runs of a summed axis")
 
 
 def _is_folded(value: ir.Value) -> bool:

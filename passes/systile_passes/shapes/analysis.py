@@ -53,7 +53,7 @@ class Analysis:
         self.assertions: list[ir.Operation] = []
         """Those that the requirements now stand for."""
         for requirement in given:
-            self._state(requirement)
+            self._require(requirement)
 
     def of(self, value: ir.Value) -> Extents:
         if value in self.extents:
@@ -93,13 +93,10 @@ class Analysis:
 
     def _equate(self, a: Extent, b: Extent, message: str, values: Extents) -> None:
         self.equalities[a, b] = None
-        self._require(a - b, message, values)
-        self._require(b - a, message, values)
+        self._require(Requirement(a - b, message, values))
+        self._require(Requirement(b - a, message, values))
 
-    def _require(self, non_negative: Extent, message: str, values: Extents) -> None:
-        self._state(Requirement(non_negative, message, values))
-
-    def _state(self, requirement: Requirement) -> None:
+    def _require(self, requirement: Requirement) -> None:
         if requirement.is_assumed or not self.ranges.is_non_negative(requirement.non_negative):
             self.requirements.setdefault(requirement.non_negative, requirement)
             self.ranges.assume(requirement.non_negative)
@@ -163,11 +160,11 @@ class Analysis:
         test = producer(op.operands[0], "stablehlo.compare")
         direction = "" if test is None else keyword(test, "comparison_direction")
         if test is None or direction not in ("GE", "EQ"):
-            self._require(holds - 1, message, quoted)
+            self._require(Requirement(holds - 1, message, quoted))
             return
         a, b = (self.arithmetic.contents(value).item() for value in test.operands)
         if direction == "GE":
-            self._require(a - b, message, quoted)
+            self._require(Requirement(a - b, message, quoted))
         elif a != b:
             self._equate(a, b, message, quoted)
 

@@ -85,21 +85,23 @@ def meaning(op: ir.Operation) -> tuple[object, ...]:
     return op.name, op.result.type.element_type, marks, op.name == REDUCE and combiner_name(op)
 
 
-def _links(op: ir.Operation) -> Links:
+def axis_links(op: ir.Operation) -> Links:
+    """The links of the op's axis map."""
     return list(map(axes_of(op).links, range(len(op.operands))))
 
 
 def links_of(op: ir.Operation) -> Links | None:
-    """The links of the op's axis map. None for an op that cannot be computed a part at a time."""
+    """The op's `axis_links`. None for an op that cannot be computed a part at a time."""
     kind = kind_of(op)
     if kind not in _CUT or len(op.results) != 1 or (kind == REDUCE and not combiner_name(op)):
         return None
-    return _links(op) if all(map(is_ordinary, (op.result, *op.operands))) else None
+    return axis_links(op) if all(map(is_ordinary, (op.result, *op.operands))) else None
 
 
 def carried_links_of(op: ir.Operation) -> Links | None:
     """As `links_of`, and for a slice or a concatenation the axes that it leaves as they are."""
-    return _links(op) if op.name in ("stablehlo.slice", "stablehlo.concatenate") else links_of(op)
+    is_carried = op.name in ("stablehlo.slice", "stablehlo.concatenate")
+    return axis_links(op) if is_carried else links_of(op)
 
 
 def followed(link: Mapping[int, int], by_axis: Mapping[int, _T]) -> dict[int, _T]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import contains, getitem
 from typing import NamedTuple, TypeAlias
 
@@ -17,6 +17,7 @@ from systile_passes.sparsity.axes import (
     DOT,
     MOVES,
     REDUCE,
+    axis_links,
     combiner_name,
     definition,
     is_float,
@@ -72,18 +73,15 @@ class Live(NamedTuple):
     classes: list[int]
 
 
+@dataclass
 class Facts:
     """Derives facts for the results of the ops that are `inside`. Any other value is an input."""
 
-    def __init__(
-        self,
-        known: Known,
-        labelling: Labelling,
-        inside: Callable[[ir.Value], bool],
-        bounds: Bounds,
-    ) -> None:
-        self.known, self.labelling, self.inside, self.bounds = known, labelling, inside, bounds
-        self._facts: dict[ir.Value, Fact] = {}
+    known: Known
+    labelling: Labelling
+    inside: Callable[[ir.Value], bool]
+    bounds: Bounds
+    _facts: dict[ir.Value, Fact] = field(default_factory=dict)
 
     def of(self, value: ir.Value) -> Fact:
         value = logical(value)
@@ -131,7 +129,7 @@ class Facts:
         fact = self.of(op.operands[0])
         if (labels := moved(op, fact.labels)) is None:
             return _plain(op.result, fact.whole)
-        (link,), peak = links_of(op) or [{}], fact.peak
+        (link,), peak = axis_links(op), fact.peak
         if peak:
             axes = frozenset(axis for axis in link if link[axis] in peak.axes)
             peak = Peak(op.result, axes, peak.ranges) if len(axes) == len(peak.axes) else None

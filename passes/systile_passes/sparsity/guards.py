@@ -10,6 +10,7 @@ from systile_dialect import builder
 from systile_dialect.attributes import keyword
 from systile_dialect.lattice_type import dtype_of, logical_type
 from systile_dialect.traversal import producer
+from systile_passes.logical import BOOL, converted
 from systile_passes.sparsity.axes import (
     REDUCE,
     combiner_name,
@@ -24,7 +25,6 @@ from systile_passes.sparsity.facts import Bounds
 from systile_passes.sparsity.intervals import largest
 from systile_passes.sparsity.known import Known
 
-_BOOL = np.dtype(bool)
 _ROOM_FOR_A_SUM = 2.0**40
 
 
@@ -35,7 +35,7 @@ def _tests(value: ir.Value, bound: float) -> list[ir.Value]:
     """
     is_bounded = bound < largest(dtype_of(value))
     if dtype_of(value).itemsize < 4:
-        value = builder.create("convert", logical_type(value.type.shape, np.dtype("f4")), value)
+        value = converted(value, np.dtype(np.float32))
 
     def is_within(name: str, neutral: float) -> ir.Value:
         size = builder.fold(name, builder.apply("abs", value), neutral)
@@ -44,7 +44,7 @@ def _tests(value: ir.Value, bound: float) -> list[ir.Value]:
     if is_bounded and bound >= _ROOM_FOR_A_SUM:
         return [is_within("add", 0)]
     # A sum is finite only if each term is. Not every backend's maximum keeps a NaN.
-    is_finite = builder.create("is_finite", logical_type((), _BOOL), builder.fold("add", value, 0))
+    is_finite = builder.create("is_finite", logical_type((), BOOL), builder.fold("add", value, 0))
     return [is_finite, is_within("maximum", -math.inf)] if is_bounded else [is_finite]
 
 

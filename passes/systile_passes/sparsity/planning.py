@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 from systile_dialect.attributes import dot_axes
 from systile_dialect.dtypes import Array
 from systile_dialect.layout import Shape, ceil_div
-from systile_passes.sparsity.axes import is_float, links_of, logical, shape_of
+from systile_passes.sparsity.axes import axis_links, is_float, logical, shape_of
 from systile_passes.sparsity.costs import CostModel, Strip
 from systile_passes.sparsity.facts import Bounds, Facts
 from systile_passes.sparsity.known import Known
@@ -54,17 +54,15 @@ class Planner:
         if live is None or len(live.classes) == len(hopeful.of(op.operands[side]).ranges):
             return None
         axes, shape = dot_axes(op)[side], shape_of(op.operands[side])
-        back = {axis: place for place, axis in (links_of(op) or [])[side].items()}
+        back = {axis: place for place, axis in axis_links(op)[side].items()}
         plans: list[Shortcut] = []
         for row, column in product(axes.free, axes.contracting):
             if live.labels.shape[column] > 1:
                 region = Region(dict(cone), self.known, shape[column])
                 region.add_output(Cut(op.result, {back[row]: "row", back[column]: "column"}))
                 region.adopt_other_readers()
-                tile = (
-                    self._step(shape, row, axes.free),
-                    self._step(shape, column, axes.contracting),
-                )
+                height = self._step(shape, row, axes.free)
+                tile = height, self._step(shape, column, axes.contracting)
                 plans += self._plans(region, shape[row], tile) if region.can_be_cut else ()
         return max(plans, key=lambda plan: plan.gain, default=None)
 
@@ -113,7 +111,7 @@ class Planner:
 
     def _live_tiles(self, facts: Facts, visit: Cut, tile: tuple[int, int]) -> Array:
         op = visit.value.owner.operation
-        links, row, column = links_of(op) or [], visit.axis("row"), visit.axis("column")
+        links, row, column = axis_links(op), visit.axis("row"), visit.axis("column")
         for live in facts.live_terms(op):
             if row in (link := links[live.operand]) and row is not None and column is not None:
                 axes = link[row], link[column]

@@ -13,6 +13,7 @@ from systile_passes.sparsity.axes import (
     DOT,
     REDUCE,
     SUMS,
+    axis_links,
     can_cut,
     definition,
     followed,
@@ -98,7 +99,7 @@ class Region:
         """Makes outputs of other sums over the same columns, lest they keep dense values alive."""
         for visit in [each for each in self.visits if self._is_sheet(each)]:
             for reader, index, between in self._readers(visit.value):
-                link = (links_of(reader) or [{}, {}])[index]
+                link = axis_links(reader)[index]
                 roles = {a: visit.roles[b] for a, b in link.items() if b in visit.roles}
                 output = Cut(reader.result, roles)
                 row, column = output.axis("row"), output.axis("column")

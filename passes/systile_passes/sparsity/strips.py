@@ -8,8 +8,8 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.lattice_type import dtype_of, logical_type
 from systile_dialect.ops import ORIGIN
-from systile_passes.logical import spread
-from systile_passes.sparsity.axes import DOT, can_cut, followed, links_of, shape_of
+from systile_passes.logical import sliced, spread
+from systile_passes.sparsity.axes import DOT, axis_links, can_cut, followed, links_of, shape_of
 from systile_passes.sparsity.costs import Strip
 from systile_passes.sparsity.marks import KEPT
 from systile_passes.sparsity.regions import Cut, Region
@@ -37,12 +37,8 @@ def _sliced(value: ir.Value, window: Window) -> ir.Value:
         if len(runs) > 1:
             return _joined([_sliced(value, {**window, axis: (run,)}) for run in runs], axis)
     shape = shape_of(value)
-    spans = [window[axis][0] if axis in window else (0, n) for axis, n in enumerate(shape)]
-    starts, limits = zip(*spans, strict=True)
-    part = logical_type(seen_through(window, shape), dtype_of(value))
-    return builder.create(
-        "slice", part, value, start_indices=starts, limit_indices=limits, strides=[1] * len(shape)
-    )
+    starts = [window[axis][0][0] if axis in window else 0 for axis in range(len(shape))]
+    return sliced(value, starts, seen_through(window, shape))
 
 
 class StripWriter:
@@ -86,7 +82,7 @@ class StripWriter:
         reach = window if column is None else {**window, column: strip.columns}
         operands = [
             self._part(operand, followed(link, reach), strip, fold=op.name == DOT)
-            for operand, link in zip(op.operands, links_of(op) or [], strict=True)
+            for operand, link in zip(op.operands, axis_links(op), strict=True)
         ]
         result = self._copy(op, operands, window)
         if column is not None:
