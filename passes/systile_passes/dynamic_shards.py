@@ -16,7 +16,7 @@ from systile_dialect import builder
 from systile_dialect.attributes import named
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, is_static, logical_type
-from systile_dialect.meshes import Meshes
+from systile_dialect.meshes import Meshes, manual_axes
 from systile_dialect.traversal import (
     body,
     defined_by,
@@ -87,7 +87,7 @@ def _renamed(op: ir.Operation, name: str, operands: Sequence[ir.Value]) -> ir.Op
 def _counts(op: ir.Operation, side: str) -> list[dict[int, int]]:
     """For each operand or result, into how many shards the region's own mesh axes split an axis."""
     module = enclosing_function(op).parent
-    manual = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
+    manual = manual_axes(op)
     return [
         {axis: prod(a.size for a in by if a.name in manual) for axis, by in splits.items()}
         for splits in Meshes(module).splits_of_each(op.attributes[side])

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from systile.dynamic.work import Workload
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
+from systile_dialect.layout import round_up
 from systile_dialect.signature import ranges_of, symbols_of
 
 Rungs: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]]
@@ -34,7 +35,7 @@ def fine_rung(size: int, steps: int = 4) -> int:
     By default that is 1, 2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40 and so on.
     """
     step = max((1 << (size - 1).bit_length()) // (2 * steps), min(size, 2), 1)
-    return max(-(-size // step) * step, 1)
+    return max(round_up(size, step), 1)
 
 
 def _rungs(name: str, sizes: Any) -> list[int]:

@@ -32,7 +32,7 @@ def sides_to_keep(function: ir.Operation, options: Options) -> set[Extent]:
 def _is_rounded(op: ir.Operation) -> bool:
     """Whether the matrix unit would round an operand, with no algorithm that asks for it."""
     types = set(map(dtype_of, op.operands)) - {dtypes.from_mlir("bf16")}
-    is_wide = any(dtypes.kind(t) in ("float", "complex") and dtypes.bits(t) >= 16 for t in types)
+    is_wide = any(dtypes.is_inexact(t) and dtypes.bits(t) >= 16 for t in types)
     is_highest = "HIGHEST" in str(op.attributes.get("precision_config"))
     return is_wide and not is_highest and "algorithm" not in op.attributes
 

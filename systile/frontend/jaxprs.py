@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+from systile_dialect.collecting import reachable
+
 
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Every equation, each before those of the jaxprs that it holds. A shared jaxpr comes once."""
     from jax.extend.core import jaxprs_in_params
 
-    pending, seen = [jaxpr], {id(jaxpr)}
-    for each in pending:
-        for step in each.eqns:
-            yield step
-            for inner in jaxprs_in_params(step.params):
-                if id(inner) not in seen:
-                    seen.add(id(inner))
-                    pending.append(inner)
+    def held_by(outer: Any) -> Iterator[Any]:
+        return (inner for step in outer.eqns for inner in jaxprs_in_params(step.params))
+
+    return (step for each in reachable([jaxpr], held_by) for step in each.eqns)
 
 
 def mesh_in(jaxpr: Any) -> Any:

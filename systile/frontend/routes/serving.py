@@ -25,6 +25,7 @@ from systile.frontend.static import static_jit
 from systile.jax_internals import argument_roles, clear_with_jax, tracing_state
 from systile.lowering_scopes import hook_settings
 from systile_dialect.errors import InputError, UnsupportedError
+from systile_dialect.layout import ceil_div
 
 _MOST_SHAPES = 4096
 _PLACING = ("in_shardings", "out_shardings", "device", "backend")
@@ -170,7 +171,7 @@ class Server:
         extents, sizes = specs.solve(kind.avals)
         units = placement.units(extents)
         rungs = {
-            name: sorted({-(-rung // units.get(name, 1)) for rung in each})
+            name: sorted({ceil_div(rung, units.get(name, 1)) for rung in each})
             for name, each in own_rungs(self.request.buckets, sorted(sizes)).items()
         }
         # JAX's symbols start at 1.

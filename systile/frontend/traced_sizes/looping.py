@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from systile.frontend.traced_sizes.ragged import Ragged
+from systile_dialect.collecting import grouped
 from systile_dialect.scopes import setting
 
 _padding: ContextVar[bool] = ContextVar("padding", default=False)
@@ -77,9 +77,7 @@ def by_shape(
     function: Callable[..., Any], rows: Sequence[Sequence[Any]], is_mapped: Sequence[bool]
 ) -> list[Any]:
     """The result of each row. Under a trace, the rows of one shape are traced once."""
-    groups = defaultdict(list)
-    for number, row in enumerate(rows):
-        groups[tuple(map(jnp.shape, row))].append(number)
+    groups = grouped(range(len(rows)), lambda number: tuple(map(jnp.shape, rows[number])))
     results: list[Any] = [None] * len(rows)
     for numbers in groups.values():
         columns = zip(

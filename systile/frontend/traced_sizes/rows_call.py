@@ -28,6 +28,7 @@ from systile.program import Program
 from systile.runtime import Embedded
 from systile_dialect import extent as ex
 from systile_dialect.extent import compute
+from systile_dialect.layout import ceil_div
 from systile_dialect.rows import MAP_ROWS, Axes, capacity, stored_shape
 from systile_passes.pipeline import Options
 
@@ -50,7 +51,7 @@ def levels_up_to(tops: Mapping[str, int], own: Mapping[str, Sequence[int]]) -> L
         return [{name: rungs[-min(d, len(rungs))] for name, rungs in each.items()} for d in depths]
     levels, shares = [dict(tops)], [*_SHARES[1:], *(_SHARES[-1] / 4**i for i in range(1, 12))]
     for share in shares:
-        steps = {name: -(-int(top * share) // _LEVEL_STEP) for name, top in tops.items()}
+        steps = {name: ceil_div(int(top * share), _LEVEL_STEP) for name, top in tops.items()}
         level = {name: min(max(steps[name], 1) * _LEVEL_STEP, top) for name, top in tops.items()}
         if max(level.values()) >= _LEAST_LEVEL and level != levels[0]:
             levels.insert(0, level)

@@ -59,7 +59,7 @@ class AvoidCpuFaults(Pass):
 
 def _may_divide_by_padding(op: ir.Operation) -> bool:
     divisor = op.operands[1]
-    if not padded_axes(divisor) or dtypes.kind(dtype_of(divisor)) not in ("signed", "unsigned"):
+    if not padded_axes(divisor) or not dtypes.is_integer(dtype_of(divisor)):
         return False
     spread = producer(divisor, "stablehlo.broadcast_in_dim")
     is_one_number = spread is not None and not spread.operands[0].type.rank

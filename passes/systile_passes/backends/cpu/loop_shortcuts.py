@@ -10,6 +10,7 @@ from systile_dialect import builder
 from systile_dialect.attributes import dot_axes, integers
 from systile_dialect.constants import is_constant
 from systile_dialect.lattice_type import dtype_of, logical_type
+from systile_dialect.layout import ceil_div
 from systile_dialect.traversal import body, operations, producer, terminator
 from systile_passes.backends.cpu.squeezing import drop_unit_axes
 from systile_passes.base import Pass
@@ -55,8 +56,8 @@ class LoopShortcuts(Pass):
         for axis, size in enumerate(shape_of(results[0])) if turns > 1 else ():
             axes = _carried(ops, results, axis)
             if axes and (count := _even_count(size, min([turns, size, *_most_turns(axes)]))) > 1:
-                step = -(-size // count)
-                self._loop(*_wrap(ops, end, results, axes, step, -(-size // step)), results)
+                step = ceil_div(size, count)
+                self._loop(*_wrap(ops, end, results, axes, step, ceil_div(size, step)), results)
                 return
         _keep_products_whole(ops)
         drop_unit_axes(ops)

@@ -54,7 +54,7 @@ def _widened(op: ir.Operation) -> ir.Value:
     operands = [builder.create("convert", wide, value) for value in op.operands]
     is_conversion = op.name == "stablehlo.convert"
     value = operands[0] if is_conversion else builder.create(op.name, wide, *operands)
-    if dtypes.kind(dtype_of(op.operands[0])) in ("float", "complex"):  # These saturate in XLA too.
+    if dtypes.is_inexact(dtype_of(op.operands[0])):  # These saturate in XLA too.
         low, high = (builder.constant(_WIDE.type(limit)) for limit in dtypes.limits(dtype))
         return builder.create("clamp", wide, low, value, high)
     spare_bits = builder.constant(_WIDE.type(24), wide)

@@ -127,7 +127,7 @@ def _expect_narrow_values_to_fit(steps: Sequence[Any], recorder: Recorder) -> No
         elif step.primitive.name in _RETYPING and id(step.invars[0]) in values:
             size = values[id(step.outvars[0])] = values[id(step.invars[0])]
             dtype = step.outvars[0].aval.dtype
-            if dtypes.kind(dtype) in ("signed", "unsigned"):
+            if dtypes.is_integer(dtype):
                 low, high = map(int, dtypes.limits(dtype))
                 recorder.expect_within(size, (low, high))
 
