@@ -8,8 +8,9 @@ from functools import cache, cached_property
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
-from systile.reporting.costs.cost import Cost, cost_of, share, total
-from systile.reporting.costs.memory import Allocation, MemoryPlan
+from systile.reporting.costs.cost import Cost, share, total
+from systile.reporting.costs.demand import usage_of
+from systile.reporting.costs.memory import MemoryPlan
 from systile.reporting.costs.work import Work, work_of
 from systile.reporting.dataflow.fusion import Kernel, fuse
 from systile.reporting.dataflow.graph import Graph, Tensor, Vertex
@@ -65,17 +66,24 @@ class Buffer(NamedTuple):
         return Cost(logical_bytes=logical, padded_bytes=padded, certain_bytes=certain)
 
 
-def cost_of_all(launches: Iterable[Launch], buffers: Iterable[Buffer]) -> Cost:
-    return total([*(launch.cost for launch in launches), *(buffer.cost for buffer in buffers)])
+Item = TypeVar("Item", bound=Launch | Buffer)
 
 
-class Row(NamedTuple, Generic[Key]):
-    """The launches and buffers that share a key, such as a source line, and their total cost."""
+class Row(NamedTuple, Generic[Key, Item]):
+    """The launches or buffers that share a key, such as a source line, and their total cost."""
 
     key: Key
+    members: list[Item]
     cost: Cost
-    launches: list[Launch]
-    buffers: list[Buffer]
+
+
+def rows_by(items: Iterable[Item], keys: Callable[[Item], Iterable[Key]]) -> list[Row[Key, Item]]:
+    """A row for each key, in the order in which they are met. An item counts under all its keys."""
+    members = defaultdict(list)
+    for item in items:
+        for key in keys(item):
+            members[key].append(item)
+    return [Row(key, each, total(item.cost for item in each)) for key, each in members.items()]
 
 
 class Schedule:
@@ -90,8 +98,7 @@ class Schedule:
         convolutions = [node for node in graph.main.walk() if node.kind in CONVOLUTIONS]
         images = (tensor for node in convolutions for tensor in (node.operands[0], *node.results))
         orders = {tensor.minor for tensor in images if tensor.minor}
-        tensors = (allocation.tensor for allocation in self.memory.allocations)
-        self.convolved = {each for each in tensors if each.minor in orders and len(each.shape) > 2}
+        self.convolved = {t for t in self.memory.lives if t.minor in orders and len(t.shape) > 2}
         """The buffers that are laid out for a convolution. TPU logs show their order."""
         self._origins: dict[Tensor, Vertex] = {}
         makers = {tensor: node for node in graph.main.walk() for tensor in node.results}
@@ -115,8 +122,9 @@ class Estimate:
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.schedule, self.target = schedule, target
         self.launches = self._launches(schedule.kernels, trips=1)
-        self.buffers = [self._buffer(each) for each in schedule.memory.allocations]
-        self.cost = cost_of_all(self.launches, self.buffers)
+        self.buffers = [self._buffer(*life) for life in schedule.memory.lives.items()]
+        self._items: list[Launch | Buffer] = [*self.launches, *self.buffers]
+        self.cost = total(item.cost for item in self._items)
 
     def _launches(self, kernels: list[Kernel], trips: int) -> list[Launch]:
         schedule, launches = self.schedule, []
@@ -131,12 +139,11 @@ class Estimate:
             in_place, alone = kernel in schedule.memory.in_place, schedule.kernels == [kernel]
             work = work_of(kernel, self.target, in_place=in_place, alone=alone)
             if trips and (work.reads or work.writes):
-                cost = cost_of(work, self.target).times(trips)
+                cost = usage_of(work, self.target).cost.times(trips)
                 launches.append(Launch(schedule.site(node), node.kind, work, trips, cost))
         return launches
 
-    def _buffer(self, allocation: Allocation) -> Buffer:
-        tensor, steps = allocation
+    def _buffer(self, tensor: Tensor, steps: range) -> Buffer:
         layout = tensor.layout(self.target)
         written = self.target.layout(tensor.dtype, tensor.shape).padded_bytes
         least = most = layout.padded_bytes
@@ -205,19 +212,9 @@ class Estimate:
         is_alone = work.prefetch and not work.ops_per_element and self.schedule.graph.devices == 1
         return fit.mean_error if is_plain and is_alone else None
 
-    def rows(self, keys: Callable[[Site], Iterable[Key]]) -> list[Row[Key]]:
+    def rows(self, keys: Callable[[Site], Iterable[Key]]) -> list[Row[Key, Launch | Buffer]]:
         """Totals under each of a site's keys: those with notable waste first, then the slowest."""
-        launches, buffers = defaultdict(list), defaultdict(list)
-        for launch in self.launches:
-            for key in keys(launch.site):
-                launches[key].append(launch)
-        for buffer in self.buffers:
-            for key in keys(buffer.site):
-                buffers[key].append(buffer)
-        rows = []
-        for key in {**launches, **buffers}:
-            cost = cost_of_all(launches[key], buffers[key])
-            rows.append(Row(key, cost, launches[key], buffers[key]))
+        rows = rows_by(self._items, lambda item: keys(item.site))
         return sorted(rows, key=lambda row: self._badness(row.cost), reverse=True)
 
     def waste_share(self, part: Cost) -> float:
@@ -230,10 +227,10 @@ class Estimate:
         return waste if waste >= NOTABLE else 0, cost.seconds, cost.padded_bytes
 
     @cached_property
-    def lines(self) -> list[Row[tuple[str, int]]]:
+    def lines(self) -> list[Row[tuple[str, int], Launch | Buffer]]:
         return self.rows(lambda site: [(site.file, site.line)])
 
     @cached_property
-    def scopes(self) -> list[Row[tuple[str, ...]]]:
+    def scopes(self) -> list[Row[tuple[str, ...], Launch | Buffer]]:
         """Each scope, with everything inside it."""
         return self.rows(lambda site: (site.scope[: n + 1] for n in range(len(site.scope))))

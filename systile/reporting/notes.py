@@ -9,6 +9,7 @@ from systile.reporting import units
 from systile.reporting.costs.cost import share
 from systile.reporting.dataflow.kinds import COLLECTIVES, OPAQUE
 from systile.reporting.estimate import Estimate
+from systile.text import plural
 from systile_dialect import dtypes
 from systile_dialect.orders import is_tpu
 from systile_dialect.timing import fit_of, lender
@@ -63,9 +64,7 @@ def _on_program(estimate: Estimate) -> Iterator[str]:
         yield "Each shortcut counts its guard and its sparse branch."
     if kinds["case"] + kinds["if"] > shortcuts:
         yield "Each conditional counts the time of its slowest branch."
-    opaque = [
-        units.plural(n, kind.replace("_", " ")) for kind, n in kinds.items() if kind in OPAQUE
-    ]
+    opaque = [plural(n, kind.replace("_", " ")) for kind, n in kinds.items() if kind in OPAQUE]
     if opaque:
         yield f"Only the memory traffic is counted of {', '.join(opaque)}."
     target, rated = estimate.target, dict(estimate.target.figures.ops_per_second)

@@ -29,10 +29,6 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}" if 0.0005 <= share < 0.0995 else f"{share:.0%}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def place(file: str, line: int) -> str:
     """`file:line`, without the folders, which say more about a machine than about a model."""
     return f"{PurePath(file).name}:{line}" if file else "(no line)"

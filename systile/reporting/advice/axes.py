@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from math import prod
 
 from systile.reporting.advice.trial import Advice
 from systile.reporting.estimate import NOTABLE, Buffer, Estimate
+from systile_dialect.collecting import grouped
 from systile_dialect.layout import Layout, Shape
 from systile_dialect.orders import chosen_layout
 from systile_dialect.signature import describe
@@ -21,11 +21,9 @@ _RISKY_FACTOR, _RISKY_SHARE = 4, 0.25
 
 
 def on_axes(estimate: Estimate) -> Iterator[Advice]:
-    alike = defaultdict(list)
-    for buffer in estimate.buffers:
-        layout = buffer.layout
-        if layout.rank >= 2 and buffer.row_major_bytes >= 2 * layout.logical_bytes > 0:
-            alike[layout, buffer.certain or buffer.tensor.order is not None].append(buffer)
+    tiled = (buffer for buffer in estimate.buffers if buffer.layout.rank >= 2)
+    wasteful = (each for each in tiled if each.row_major_bytes >= 2 * each.layout.logical_bytes > 0)
+    alike = grouped(wasteful, lambda b: (b.layout, b.certain or b.tensor.order is not None))
     whole = estimate.cost.padded_bytes
     for (_, is_settled), buffers in alike.items():
         advice = _reshaped(estimate.target, buffers, is_settled)

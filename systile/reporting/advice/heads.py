@@ -9,6 +9,7 @@ from systile.reporting import units
 from systile.reporting.advice.trial import Advice, Trial
 from systile.reporting.costs.cost import share
 from systile.reporting.estimate import NOTABLE, Estimate
+from systile.text import plural
 from systile_dialect.layout import Shape
 from systile_dialect.products import Factors
 
@@ -27,7 +28,7 @@ def on_heads(estimate: Estimate) -> Iterator[Advice]:
         wider = heads * width // fewer
         seconds, stored = _gain(estimate, factors, fewer, wider)
         if share(seconds, estimate.cost.seconds) >= NOTABLE:
-            title = f"Use {units.plural(fewer, 'head')} of {wider}, not {heads} of {width}"
+            title = f"Use {plural(fewer, 'head')} of {wider}, not {heads} of {width}"
             detail = (
                 f"Heads of {width} fill {units.percent(width / depth)} of the matrix unit's depth "
                 f"of {depth}. Wider heads keep the model's width, and make fewer score matrices."

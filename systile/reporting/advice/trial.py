@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from systile.reporting import units
-from systile.reporting.costs.cost import Cost, cost_of, total
+from systile.reporting.costs.cost import Cost, total
+from systile.reporting.costs.demand import usage_of
 from systile.reporting.costs.work import Access, Multiplication, Operand, Work
 from systile.reporting.dataflow.sites import Site
-from systile.reporting.estimate import Buffer, Estimate, Launch, cost_of_all
+from systile.reporting.estimate import Buffer, Estimate, Launch
 from systile_dialect.layout import Shape
-from systile_dialect.orders import chosen_layout
 from systile_dialect.products import Factors
 
 Reshape = Callable[[Shape], Shape]
@@ -53,10 +53,9 @@ class Trial:
         self._works: Counter[Work] = Counter()
         for launch in launches:
             self._works[launch.work] += launch.trips
-        tensors = (buffer.tensor for buffer in buffers)
-        self._arrays = Counter((t.dtype, t.shape, t.order, t.minor) for t in tensors)
+        self._arrays = Counter(Access.to(buffer.tensor) for buffer in buffers)
         items: list[Launch | Buffer] = [*launches, *buffers]
-        self.cost = cost_of_all(launches, buffers)
+        self.cost = total(item.cost for item in items)
         self.site = max(items, key=lambda item: estimate.waste_share(item.cost)).site
 
     def cost_with(self, reshape: Reshape, refactor: Callable[[Factors], Factors]) -> Cost:
@@ -77,9 +76,9 @@ class Trial:
                 domain=reshape(work.domain),
                 multiplication=work.multiplication and changed(work.multiplication),
             )
-            costs.append(cost_of(trial, self._target).times(trips))
-        for (dtype, shape, order, minor), count in self._arrays.items():
-            layout = chosen_layout(self._target, dtype, reshape(shape), order, minor)
+            costs.append(usage_of(trial, self._target).cost.times(trips))
+        for array, count in self._arrays.items():
+            layout = reshaped(array).layout(self._target)
             sizes = Cost(logical_bytes=layout.logical_bytes, padded_bytes=layout.padded_bytes)
             costs.append(sizes.times(count))
         return total(costs)

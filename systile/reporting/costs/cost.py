@@ -5,11 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from systile.reporting.costs.demand import usage_of
-from systile.reporting.costs.work import Work
-from systile_dialect.target import Target
-from systile_dialect.timing import timing_of
-
 Bound = Literal["compute", "memory", "launch"]
 
 
@@ -24,9 +19,11 @@ class Cost(NamedTuple):
     launch_bound_seconds: float = 0
     launches: int = 0
     useful_macs: int = 0
+    """Multiply-adds of the matrix units on real data, counting every pass."""
     padded_macs: int = 0
     flops: float = 0
     traffic_bytes: float = 0
+    """To and from HBM, a prefetched operand included."""
     logical_bytes: int = 0
     padded_bytes: int = 0
     certain_bytes: int = 0
@@ -47,13 +44,17 @@ class Cost(NamedTuple):
         return self.useful_macs / self.padded_macs if self.padded_macs else None
 
     @property
-    def bound(self) -> Bound | None:
-        """What limits the kernels that take most of the time."""
-        times: dict[Bound, float] = {
+    def seconds_by_bound(self) -> dict[Bound, float]:
+        return {
             "compute": self.compute_bound_seconds,
             "memory": self.memory_bound_seconds,
             "launch": self.launch_bound_seconds,
         }
+
+    @property
+    def bound(self) -> Bound | None:
+        """What limits the kernels that take most of the time."""
+        times = self.seconds_by_bound
         return max(times, key=times.__getitem__) if self.seconds else None
 
     def times(self, count: int) -> Cost:
@@ -66,26 +67,3 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
-
-
-def cost_of(work: Work, target: Target) -> Cost:
-    """The cost of one launch. All its time is booked to the limit that is the largest."""
-    usage, timing = usage_of(work, target), timing_of(target)
-    demand = usage.demand
-    seconds = timing.seconds(demand)
-    fetching = share(usage.traffic_bytes, target.figures.hbm_bytes_per_second or 0)
-    limits = [timing.compute(demand), max(fetching, timing.loading(demand)), timing.fixed(demand)]
-    largest = limits.index(max(limits))
-    compute, memory, launch = (seconds if index == largest else 0.0 for index in range(3))
-    return Cost(
-        seconds,
-        seconds - timing.seconds(usage.unpadded),
-        compute,
-        memory,
-        launch,
-        launches=1,
-        useful_macs=usage.useful_macs,
-        padded_macs=usage.padded_macs,
-        flops=usage.flops,
-        traffic_bytes=usage.traffic_bytes,
-    )

@@ -1,4 +1,4 @@
-"""What a kernel asks of each part of the chip, at the chip's published rates."""
+"""What a kernel asks of each part of the chip at its published rates, and what that costs."""
 
 from __future__ import annotations
 
@@ -9,64 +9,66 @@ from typing import NamedTuple
 
 import numpy as np
 
+from systile.reporting.costs.cost import Cost
 from systile.reporting.costs.work import Access, Multiplication, Work
 from systile_dialect.orders import chosen_layout
 from systile_dialect.target import Target
-from systile_dialect.timing import Demand, stream_of
+from systile_dialect.timing import Demand, stream_of, timing_of
 
 _WORD = np.dtype(np.float32)
 
 
 class Usage(NamedTuple):
-    """What one kernel asks of the chip, and the counts that a report shows for it."""
-
     demand: Demand
-    unpadded: Demand
-    """The same kernel, if nothing had to be padded."""
-    useful_macs: int
-    """Multiply-adds of the matrix units on real data, counting every pass."""
-    padded_macs: int
-    flops: float
-    traffic_bytes: float
-    """To and from HBM, a prefetched operand included."""
+    cost: Cost
 
 
 @lru_cache(maxsize=1 << 14)
 def usage_of(work: Work, target: Target) -> Usage:
+    """What one launch asks of the chip, and its cost. All its time goes to the largest limit."""
     moved = [access for access in (*work.reads, *work.writes) if not access.on_chip]
-    timed = list(moved)
-    product = work.multiplication
-    on_matrix_unit = product is not None and product.uses_matrix_unit
-    if on_matrix_unit and work.prefetch and (early := _prefetched(work, target)):
-        timed.remove(early)
-    bandwidth = target.figures.hbm_bytes_per_second or np.inf
-    rate = target.vector_ops_per_second
+    timed, product = list(moved), work.multiplication
     vector_ops = work.ops_per_element * prod(work.domain)
     product_ops = 2 * product.factors.product.multiply_adds if product else 0
-    vector = (vector_ops + product_ops * (not on_matrix_unit)) / rate
-    spread = chosen_layout(target, _WORD, work.domain).padded_size / max(prod(work.domain), 1)
-
-    demand, useful, padded = Demand(), 0, 0
-    if product and on_matrix_unit:
+    demand, useful, padded, all_vector_ops = Demand(), 0, 0, vector_ops
+    if product and product.uses_matrix_unit:
         demand, useful, padded = _matrix_demand(product, target)
+        if work.prefetch and (early := _prefetched(work, target)):
+            timed.remove(early)
     elif product:
         demand = _vector_demand(work, product, target)
-    logical = sum(access.share * access.layout(target).logical_bytes for access in timed)
-    return Usage(
-        demand._replace(
-            vector=vector + vector_ops * (spread - 1) / rate,
-            memory=_bytes(timed, target) / bandwidth,
-        ),
-        demand._replace(
-            streaming=demand.streaming * useful / max(padded, 1),
-            vector=vector,
-            memory=logical / bandwidth,
-        ),
-        useful,
-        padded,
-        product_ops or vector_ops,
-        _bytes(moved, target),
+        all_vector_ops += product_ops
+
+    bandwidth, rate = target.figures.hbm_bytes_per_second or np.inf, target.vector_ops_per_second
+    unpadded = demand._replace(
+        streaming=demand.streaming * useful / max(padded, 1),
+        vector=all_vector_ops / rate,
+        memory=sum(each.share * each.layout(target).logical_bytes for each in timed) / bandwidth,
     )
+    spread = chosen_layout(target, _WORD, work.domain).padded_size / max(prod(work.domain), 1)
+    demand = demand._replace(
+        vector=unpadded.vector + vector_ops * (spread - 1) / rate,
+        memory=_bytes(timed, target) / bandwidth,
+    )
+
+    timing, traffic = timing_of(target), _bytes(moved, target)
+    seconds, fetching = timing.seconds(demand), max(traffic / bandwidth, timing.loading(demand))
+    limits = [timing.compute(demand), fetching, timing.fixed(demand)]
+    largest = limits.index(max(limits))
+    compute, memory, launch = (seconds if index == largest else 0.0 for index in range(3))
+    cost = Cost(
+        seconds,
+        seconds - timing.seconds(unpadded),
+        compute,
+        memory,
+        launch,
+        launches=1,
+        useful_macs=useful,
+        padded_macs=padded,
+        flops=product_ops or vector_ops,
+        traffic_bytes=traffic,
+    )
+    return Usage(demand, cost)
 
 
 def _bytes(accesses: Iterable[Access], target: Target) -> float:

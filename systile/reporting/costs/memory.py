@@ -11,12 +11,6 @@ from systile.reporting.dataflow.kinds import IN_PLACE
 from systile_dialect.collecting import grouped
 
 
-class Allocation(NamedTuple):
-    tensor: Tensor
-    steps: range
-    """When it holds memory. Empty for a result that lies in a donated argument throughout."""
-
-
 class _Step(NamedTuple):
     kernel: Kernel
     reads: list[Tensor]
@@ -43,7 +37,8 @@ class MemoryPlan:
         for index, step in enumerate(self._steps):
             if step.writes:
                 self._share_storage(step.kernel, index)
-        self.allocations = self._allocate(main)
+        self.lives = self._allocate(main)
+        """When each buffer holds memory. A result that lies in a donated argument never does."""
 
     def home(self, tensor: Tensor) -> Tensor:
         """The tensor whose buffer holds this one."""
@@ -72,7 +67,7 @@ class MemoryPlan:
         is_ours = tensor.donated or tensor.role not in ("argument", "constant")
         return is_ours and self._last_read[tensor] == index
 
-    def _allocate(self, main: Block) -> list[Allocation]:
+    def _allocate(self, main: Block) -> dict[Tensor, range]:
         starts: dict[Tensor, int] = {}
         ends: dict[Tensor, int] = {}
         for index, step in enumerate(self._steps):
@@ -92,7 +87,7 @@ class MemoryPlan:
                 last_read = ends.get(matching.pop(0), 0)
                 stop = last_read if last_read > start + 1 else 0
             lives[tensor] = range(start, stop)
-        return [Allocation(t, steps) for t, steps in lives.items() if t.is_array or t.name]
+        return {tensor: steps for tensor, steps in lives.items() if tensor.is_array or tensor.name}
 
 
 def _steps(kernels: list[Kernel]) -> Iterator[_Step]:

@@ -24,10 +24,16 @@ class Access(NamedTuple):
     dtype: DType
     shape: Shape
     order: Shape | None
+    minor: MinorAxes
     role: Role
-    share: float = 1
-    on_chip: bool = False
-    minor: MinorAxes = ()
+    share: float
+    on_chip: bool
+
+    @classmethod
+    def to(cls, tensor: Tensor, share: float = 1, on_chip: bool = False) -> Access:
+        return cls(
+            tensor.dtype, tensor.shape, tensor.order, tensor.minor, tensor.role, share, on_chip
+        )
 
     def layout(self, target: Target) -> Layout:
         return chosen_layout(target, self.dtype, self.shape, self.order, self.minor)
@@ -78,8 +84,7 @@ def work_of(kernel: Kernel, target: Target, *, in_place: bool, alone: bool) -> W
 
     def access(tensor: Tensor, share: float) -> Access:
         on_chip = tensor.role == "temporary" and tensor.layout(target).padded_bytes <= room
-        stored = tensor.dtype, tensor.shape, tensor.order, tensor.role
-        return Access(*stored, share, on_chip, tensor.minor)
+        return Access.to(tensor, share, on_chip)
 
     kept = node.operands[: len(node.results)] if in_place else []
     updated = {t: min(size / max(t.size, 1), 1) for t in node.results} if in_place else {}
@@ -106,5 +111,4 @@ def _operand(node: Vertex, side: int) -> Operand:
     tensor = node.operands[side]
     if node.kind != "dot_general" or tensor.role != "argument" or not tensor.shape:
         return Operand(None)
-    stored = Access(tensor.dtype, tensor.shape, tensor.order, tensor.role)
-    return Operand(stored, tuple(dot_axes(node.op)[side].contracting))
+    return Operand(Access.to(tensor), tuple(dot_axes(node.op)[side].contracting))

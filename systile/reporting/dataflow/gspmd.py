@@ -8,9 +8,10 @@ GSPMD names no mesh. One with an axis for each prime factor of the device count 
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from math import isqrt, prod
 
 from jaxlib.mlir import ir
@@ -19,7 +20,7 @@ from systile_dialect import builder
 from systile_dialect.attributes import kind_of
 from systile_dialect.errors import InputError
 from systile_dialect.locations import user_line
-from systile_dialect.meshes import SHARDING
+from systile_dialect.meshes import SHARDING, MeshAxis
 from systile_dialect.traversal import body, functions, walk
 from systile_passes.base import Pass
 
@@ -29,9 +30,6 @@ _CONSTRAINT = "sdy.sharding_constraint"
 _MOST_DEVICES = 1 << 24
 _LIST = r"(\d{1,9}(?:,\d{1,9})*)"
 _TILED = re.compile(rf"\{{devices=\[{_LIST}\](?:<=\[{_LIST}\](?:T\({_LIST}\))?)?")
-
-_Axis = tuple[int, int]
-"""A prime, and which of the mesh's axes of that size it is."""
 
 
 def partitions(module: ir.Operation) -> int:
@@ -55,7 +53,7 @@ class ImportGspmd(Pass):
     def run(self, module: ir.Operation) -> None:
         if self.devices > _MOST_DEVICES:
             raise InputError(f"{self.devices:,} devices are above the limit of {_MOST_DEVICES:,}")
-        axes = ", ".join(f'"{prime}_{n}"={prime}' for prime, n in _axes([self.devices])[0])
+        axes = ", ".join(f'"{axis.name}"={axis.size}' for axis in _axes([self.devices])[0])
         holder = ir.Module.parse(f"sdy.mesh @gspmd = <[{axes}]>")
         holder.body.operations[0].clone(ip=ir.InsertionPoint.at_block_begin(body(module)))
         super().run(module)
@@ -100,24 +98,19 @@ class ImportGspmd(Pass):
         groups = _axes(grid)
         free = [axis for index in order for axis in groups[index]]
         named = []
-        for count in tiles[: value.type.rank]:
+        for parts in tiles[: value.type.rank]:
             taken = []
-            for prime in _primes(count):
-                free.remove(axis := next(axis for axis in free if axis[0] == prime))
-                taken.append(axis)
-            named.append("{" + ", ".join(f'"{prime}_{n}"' for prime, n in taken) + "}")
+            for prime in _primes(parts):
+                free.remove(axis := next(axis for axis in free if axis.size == prime))
+                taken.append(f'"{axis.name}"')
+            named.append("{" + ", ".join(taken) + "}")
         return f"<@gspmd, [{', '.join(named)}]>"
 
 
-def _axes(grid: Iterable[int]) -> list[list[_Axis]]:
-    """The mesh axes that make up each axis of a grid of devices."""
-    seen: Counter[int] = Counter()
-
-    def another(prime: int) -> _Axis:
-        seen[prime] += 1
-        return prime, seen[prime] - 1
-
-    return [[another(prime) for prime in _primes(size)] for size in grid]
+def _axes(grid: Iterable[int]) -> list[list[MeshAxis]]:
+    """The mesh axes that make up each axis of a grid of devices. Those of a size are numbered."""
+    numbers: dict[int, Iterator[int]] = defaultdict(count)
+    return [[MeshAxis(f"{p}_{next(numbers[p])}", p) for p in _primes(size)] for size in grid]
 
 
 def _primes(number: int) -> Iterator[int]:

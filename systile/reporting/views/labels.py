@@ -11,7 +11,7 @@ from typing import Any
 from systile.reporting import units
 from systile.reporting.costs.cost import Cost, share
 from systile.reporting.dataflow.sites import Site
-from systile.reporting.estimate import Estimate, Row
+from systile.reporting.estimate import Buffer, Estimate, Launch, Row
 from systile.text import printable
 from systile_dialect.signature import describe
 
@@ -59,18 +59,18 @@ def calibration(estimate: Estimate) -> str:
     return "uncalibrated" if error is None else f"calibrated, mean error {units.percent(error)}"
 
 
-def culprit(row: Row[Any]) -> str:
+def culprit(row: Row[Any, Launch | Buffer]) -> str:
     """The row's slowest product; or else its largest buffer."""
-    products = [launch for launch in row.launches if launch.work.multiplication]
-    slowest = max(products, key=lambda launch: launch.cost.seconds, default=None)
-    if slowest and slowest.work.multiplication:
-        return str(slowest.work.multiplication.factors.product)
-    layouts = (buffer.layout for buffer in row.buffers)
+    launches = [each for each in row.members if isinstance(each, Launch)]
+    for launch in sorted(launches, key=lambda launch: -launch.cost.seconds):
+        if product := launch.work.multiplication:
+            return str(product.factors.product)
+    layouts = (each.layout for each in row.members if isinstance(each, Buffer))
     largest = max(layouts, key=lambda layout: layout.padded_bytes, default=None)
     return describe(largest.dtype, largest.shape) if largest else ""
 
 
-def folded_scopes(estimate: Estimate) -> list[Row[str]]:
+def folded_scopes(estimate: Estimate) -> list[Row[str, Launch | Buffer]]:
     """The innermost scopes, with numbered layers, such as `Block_0` and `Block_1`, as one."""
 
     def folded(site: Site) -> Iterable[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from math import sqrt
 from pathlib import PurePath
@@ -13,12 +13,13 @@ from rich.console import Console
 from rich.syntax import Syntax
 
 from systile.reporting import units
-from systile.reporting.costs.cost import Cost, share, total
-from systile.reporting.estimate import Buffer, Estimate, Launch, Row
+from systile.reporting.costs.cost import Cost, share
+from systile.reporting.estimate import Buffer, Estimate, Launch, Row, rows_by
 from systile.reporting.views import labels, pictures
 from systile.reporting.views.pictures import Box, LogScale
-from systile.text import printable
+from systile.text import plural, printable
 from systile_dialect.collecting import grouped
+from systile_dialect.layout import Layout
 from systile_dialect.signature import describe
 
 if TYPE_CHECKING:
@@ -33,15 +34,7 @@ class Line(NamedTuple):
     number: int
     spans: list[tuple[str, str]]
     """Pieces of text and their colours."""
-    row: Row[Any] | None
-
-
-class Alike(NamedTuple):
-    """Buffers of one layout."""
-
-    first: Buffer
-    copies: int
-    cost: Cost
+    row: Row[Any, Any] | None
 
 
 class Point(NamedTuple):
@@ -86,7 +79,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: round(value, 2) if isinstance(value, float) else value,
     )
-    shown = units.size, units.duration, units.percent, units.plural, units.short, printable
+    shown = units.size, units.duration, units.percent, units.short, plural, printable
     environment.filters |= {function.__name__: function for function in shown}
     environment.globals |= {
         "labels": labels,
@@ -125,27 +118,23 @@ def _console() -> Console:
     return Console(force_jupyter=False)
 
 
-def _alike(buffers: Iterable[Buffer]) -> list[Alike]:
-    """The buffers grouped by layout, the group with the most bytes first."""
-    groups = grouped((each for each in buffers if each.layout.size), lambda each: each.layout)
-    alike = (Alike(each[0], len(each), total(b.cost for b in each)) for each in groups.values())
-    return sorted(alike, key=lambda each: -each.cost.padded_bytes)
+def _alike(buffers: Iterable[Buffer]) -> list[Row[Layout, Buffer]]:
+    """The buffers that hold anything, grouped by layout, the group with the most bytes first."""
+    rows = rows_by(buffers, lambda buffer: [buffer.layout] if buffer.layout.size else [])
+    return sorted(rows, key=lambda row: -row.cost.padded_bytes)
 
 
-def _treemap(estimate: Estimate) -> Iterator[tuple[Box, str, Alike]]:
+def _treemap(estimate: Estimate) -> Iterator[tuple[Box, str, Row[Layout, Buffer]]]:
     """Buffers by role, and within a role by layout."""
-    by_role = grouped(estimate.buffers, lambda buffer: buffer.tensor.role)
-    groups = {role: alike for role, buffers in by_role.items() if (alike := _alike(buffers))}
-    roles = sorted(groups, key=lambda role: -_weight(groups[role]))
-    areas = pictures.treemap([_weight(groups[role]) for role in roles], _TREEMAP)
+    by_role = rows_by(estimate.buffers, lambda buffer: [buffer.tensor.role])
+    stored = (row for row in by_role if row.cost.padded_bytes)
+    roles = sorted(stored, key=lambda row: -row.cost.padded_bytes)
+    areas = pictures.treemap([role.cost.padded_bytes for role in roles], _TREEMAP)
     for role, area in zip(roles, areas, strict=True):
-        boxes = pictures.treemap([each.cost.padded_bytes for each in groups[role]], area)
-        for box, each in list(zip(boxes, groups[role], strict=True))[:_MOST_CELLS]:
-            yield box, role, each
-
-
-def _weight(groups: Sequence[Alike]) -> int:
-    return sum(each.cost.padded_bytes for each in groups)
+        alike = _alike(role.members)
+        boxes = pictures.treemap([each.cost.padded_bytes for each in alike], area)
+        for box, each in zip(boxes, alike[:_MOST_CELLS], strict=False):
+            yield box, role.key, each
 
 
 def _roofline(estimate: Estimate) -> Roofline | None:
@@ -153,12 +142,11 @@ def _roofline(estimate: Estimate) -> Roofline | None:
     peak, bandwidth = target.peak_ops_per_second("bf16"), target.figures.hbm_bytes_per_second
     timed = (launch for launch in estimate.launches if launch.cost.seconds)
     drawn = (launch for launch in timed if launch.cost.flops and launch.cost.traffic_bytes)
-    by_work = grouped(drawn, lambda launch: launch.work)
+    by_work = rows_by(drawn, lambda launch: [launch.work])
     if bandwidth is None or not by_work:
         return None
     points = []
-    for launches in by_work.values():
-        cost = total(launch.cost for launch in launches)
+    for _, launches, cost in by_work:
         radius = 3 + 18 * sqrt(cost.seconds / estimate.cost.seconds)
         intensity, rate = cost.flops / cost.traffic_bytes, cost.flops / cost.seconds
         points.append(Point(launches[0], cost, intensity, rate, radius))
