@@ -18,6 +18,7 @@ from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.hardware import require_positive
 from systile_dialect.layout import ceil_div
+from systile_dialect.products import Product
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
 
@@ -100,16 +101,16 @@ class SystolicArray:
         for name, size in {"m": m, "n": n, "k": k, "batch": batch}.items():
             if not isinstance(size, Integral) or size < 0:
                 raise InputError(f"{name} must be a whole number from 0, but is {size!r}")
-        return counts.count(self, int(m), int(n), int(k), int(batch), elements)
+        return counts.count(self, Product(*map(int, (batch, m, n, k))), elements)
 
     def count_sparse(self, x: ArrayLike, w: ArrayLike) -> Counts:
         """The counters of `x @ w` on an array that skips the folds with an all-zero block."""
         x, w = _as_one_product(x, w)
-        (m, k), n = x.shape, w.shape[1]
-        live = live_folds(fold(self, m, n, k), x, w) if m * n * k else None
+        product = Product(1, len(x), w.shape[1], len(w))
+        live = live_folds(fold(self, product), x, w) if product.multiply_adds else None
         summed = numerics.accumulator(x.dtype, w.dtype)
         elements = Elements(*map(dtypes.bits, (x.dtype, w.dtype, summed)))
-        return counts.count(self, m, n, k, 1, elements, live)
+        return counts.count(self, product, elements, live)
 
     def trace(self, x: ArrayLike, w: ArrayLike, skip_zeros: bool = False) -> cells.CellHistory:
         """Steps `x @ w` through the registers, cycle by cycle and without stalls. This is slow."""

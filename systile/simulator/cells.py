@@ -16,6 +16,7 @@ import numpy as np
 
 from systile.simulator.folds import fold, live_folds, split_into_blocks
 from systile_dialect.dtypes import Array, DType
+from systile_dialect.products import Product
 
 if TYPE_CHECKING:
     from systile.simulator.array import SystolicArray
@@ -61,7 +62,7 @@ def trace(array: SystolicArray, x: Array, w: Array, summed: DType, skip_zeros: b
     seen = CellHistory(np.zeros((m, n), summed))
     if 0 in (m, n, k):
         return seen
-    folds = fold(array, m, n, k)
+    folds = fold(array, Product(1, m, n, k))
     tm, tn, tk = (folds.extents[axis] for axis in "mnk")
     xs, ws = _blocks(x, summed, tm, tk), _blocks(w, summed, tk, tn)
     live = live_folds(folds, x, w) | (not skip_zeros)

@@ -80,35 +80,16 @@ _NAMES = [field.name for field in fields(Counts)]
 
 
 def count(
-    array: SystolicArray,
-    m: int,
-    n: int,
-    k: int,
-    batch: int,
-    elements: Elements,
-    live: Array | None = None,
+    array: SystolicArray, product: Product, elements: Elements, live: Array | None = None
 ) -> Counts:
-    """The counts of `batch` products. `live` marks the folds that run, by m, n and k."""
-    if 0 in (m, n, k, batch):
+    """The counts of a batch of products. `live` marks the folds that run, by m, n and k."""
+    if not product.multiply_adds:
         return Counts()
-    folds = fold(array, m, n, k, batch, elements.per_cell)
-    repeats = batch * elements.passes
-    loads, macs, lhs_reads, rhs_reads, result_writes = (
-        repeats * _total(folds, axes, live) for axes in ("", "mnk", *OPERAND_AXES)
-    )
-    rounds = elements.passes * _rounds(array, folds, batch, live)
+    folds = fold(array, product, elements.per_cell)
+    rounds = elements.passes * _rounds(array, folds, live)
     period, alone = _pace(array, folds, elements.per_cell)
     busy = (rounds - 1) * period + alone if rounds else 0
-    work = Counts(
-        useful_macs=macs,
-        padding_macs=loads * prod(folds.extents.values()) - macs,
-        block_loads=loads,
-        skipped_tiles=repeats * folds.total - loads,
-        lhs_reads=lhs_reads,
-        rhs_reads=rhs_reads,
-        result_writes=result_writes,
-    )
-    return _timed(work, array, [(folds, batch)], elements, busy)
+    return _timed(_work(folds, elements.passes, live), array, [folds], elements, busy)
 
 
 def count_strips(
@@ -116,46 +97,57 @@ def count_strips(
 ) -> Counts:
     """The counts of a product of which only some `strips` run. They share one pipeline."""
 
-    def on(units: int, product: Product) -> Counts:
-        batch, m, n, k = product
-        return count(replace(array, units=units), m, n, k, batch, elements)
+    def fold_on(units: int, product: Product) -> Folds:
+        return fold(replace(array, units=units), product, elements.per_cell)
 
-    loads = [on(1, strip).block_loads for strip in strips]
+    passes, loads = elements.passes, [fold_on(1, strip).total for strip in strips]
     # With fewer folds than units, each strip has several units for each of its folds.
-    spare = array.units // (sum(loads) // elements.passes)
-    total, work, longest, slowest, pieces = Counts(), 0, 0, 0, []
-    for strip, own in zip(strips, loads, strict=True):
-        units = spare * own // elements.passes if spare > 1 else 1
-        folds = fold(replace(array, units=units), *strip[1:], strip.batch, elements.per_cell)
-        counts, (period, alone) = on(units, strip), _pace(array, folds, elements.per_cell)
-        total, work = total + counts, work + counts.block_loads * period
-        longest, slowest = max(longest, period), max(slowest, alone)
-        pieces.append((folds, strip.batch))
-    busy = (ceil_div(work, array.units * longest) - 1) * longest + slowest
+    spare = array.units // sum(loads)
+    pieces = list(map(fold_on, (spare * own if spare > 1 else 1 for own in loads), strips))
+    periods, alone = zip(*(_pace(array, folds, elements.per_cell) for folds in pieces), strict=True)
+    cycles = passes * sum(folds.total * each for folds, each in zip(pieces, periods, strict=True))
+    busy = (ceil_div(cycles, array.units * max(periods)) - 1) * max(periods) + max(alone)
 
     # A fold that streams a quarter of the whole's rows does a quarter of one of its folds.
     streamed = array.flow.streamed
-    done = sum(own * getattr(strip, streamed) for strip, own in zip(strips, loads, strict=True))
-    skipped = on(1, whole).block_loads - ceil_div(done, getattr(whole, streamed))
-    return _timed(replace(total, skipped_tiles=max(skipped, 0)), array, pieces, elements, busy)
+    done = passes * sum(own * each.sizes[streamed] for each, own in zip(pieces, loads, strict=True))
+    skipped = passes * fold_on(1, whole).total - ceil_div(done, getattr(whole, streamed))
+    work = sum((_work(folds, passes) for folds in pieces), Counts(skipped_tiles=max(skipped, 0)))
+    return _timed(work, array, pieces, elements, busy)
+
+
+def _work(folds: Folds, passes: int, live: Array | None = None) -> Counts:
+    """The counters that depend on neither time nor memory."""
+    loads, macs, lhs_reads, rhs_reads, result_writes = (
+        passes * _total(folds, axes, live) for axes in ("", "mnk", *OPERAND_AXES)
+    )
+    return Counts(
+        useful_macs=macs,
+        padding_macs=loads * prod(folds.extents.values()) - macs,
+        block_loads=loads,
+        skipped_tiles=passes * folds.total - loads,
+        lhs_reads=lhs_reads,
+        rhs_reads=rhs_reads,
+        result_writes=result_writes,
+    )
 
 
 def _total(folds: Folds, axes: str, live: Array | None) -> int:
     """The sum, over the folds that run, of the product of their unpadded sizes along `axes`."""
     if live is None:
-        return prod((folds.sizes if axis in axes else folds.trips)[axis] for axis in "mnk")
+        return folds.batch * prod((folds.sizes if a in axes else folds.trips)[a] for a in "mnk")
     real = {axis: real_sizes(folds.sizes[axis], folds.extents[axis]) for axis in "mnk"}
     weights = (sizes if axis in axes else np.ones_like(sizes) for axis, sizes in real.items())
-    return int(np.einsum("mnk,m,n,k", live, *weights))
+    return folds.batch * int(np.einsum("mnk,m,n,k", live, *weights))
 
 
-def _rounds(array: SystolicArray, folds: Folds, batch: int, live: Array | None) -> int:
+def _rounds(array: SystolicArray, folds: Folds, live: Array | None) -> int:
     """The folds of the busiest unit. Folds are dealt in turn, singly or by whole contractions."""
     if array.split_k:
-        return ceil_div(batch * _total(folds, "", live), array.units)
+        return ceil_div(_total(folds, "", live), array.units)
     if live is None:
-        return ceil_div(batch * folds.trips["m"] * folds.trips["n"], array.units) * folds.trips["k"]
-    jobs = np.tile(live.sum(2).ravel(), batch)
+        return ceil_div(folds.total // folds.trips["k"], array.units) * folds.trips["k"]
+    jobs = np.tile(live.sum(2).ravel(), folds.batch)
     return max(int(jobs[unit :: array.units].sum()) for unit in range(array.units))
 
 
@@ -168,11 +160,7 @@ def _pace(array: SystolicArray, folds: Folds, per_cell: int) -> tuple[int, int]:
 
 
 def _timed(
-    work: Counts,
-    array: SystolicArray,
-    products: list[tuple[Folds, int]],
-    elements: Elements,
-    busy: int,
+    work: Counts, array: SystolicArray, products: list[Folds], elements: Elements, busy: int
 ) -> Counts:
     """`work` with the time and the traffic of these batches, which together take `busy` cycles.
 
@@ -180,14 +168,14 @@ def _timed(
     """
     memory = array.memory
     moved, resident, blocks = [0] * 3, [0] * 3, [0] * 3
-    for folds, batch in products:
+    for folds in products:
         step = folds.extents | {array.flow.streamed: array.rows}
         for i, axes in enumerate(OPERAND_AXES):
-            flow = traffic(folds, array.loop_order, axes, elements[i], memory.capacities[i])
+            sent, kept = traffic(folds, array.loop_order, axes, elements[i], memory.capacities[i])
             block = ceil_div(prod(min(step[a], folds.sizes[a]) for a in axes) * elements[i], 8)
-            moved[i] += batch * flow.moved
-            resident[i] = max(resident[i], flow.resident)
-            blocks[i] = max(blocks[i], block * min(array.units, batch * folds.total))
+            moved[i] += folds.batch * sent
+            resident[i] = max(resident[i], kept)
+            blocks[i] = max(blocks[i], block * min(array.units, folds.total))
     # The link cannot run further ahead than the operands' buffers have room for.
     room = min(memory.lhs_bytes / blocks[0], memory.rhs_bytes / blocks[1])
     prefetch = int(max(min(memory.prefetch, room - 1), 0))

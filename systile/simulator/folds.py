@@ -9,6 +9,7 @@ import numpy as np
 
 from systile_dialect.dtypes import Array
 from systile_dialect.layout import ceil_div
+from systile_dialect.products import Product
 
 if TYPE_CHECKING:
     from systile.simulator.array import SystolicArray
@@ -43,15 +44,17 @@ class Folds(NamedTuple):
     sizes: dict[str, int]
     extents: dict[str, int]
     trips: dict[str, int]
+    batch: int
 
     @property
     def total(self) -> int:
-        return prod(self.trips.values())
+        return self.batch * prod(self.trips.values())
 
 
-def fold(array: SystolicArray, m: int, n: int, k: int, batch: int = 1, per_cell: int = 1) -> Folds:
+def fold(array: SystolicArray, product: Product, per_cell: int = 1) -> Folds:
     """Folds a product with no empty axis. A cell takes `per_cell` contraction steps a cycle."""
-    sizes = {"m": m, "n": n, "k": k}
+    sizes = product._asdict()
+    batch, k = sizes.pop("batch"), product.k
     _, down, across, streamed = array.flow
     extents = {down: array.rows, across: array.cols}
     if array.flow.holds_sums:
@@ -63,7 +66,8 @@ def fold(array: SystolicArray, m: int, n: int, k: int, batch: int = 1, per_cell:
         # Spare units take a share of the stream, if it outlasts the load that each must repeat.
         shares = max(min(array.units // jobs, sizes[streamed] // array.rows), 1)
         extents[streamed] = ceil_div(sizes[streamed], shares)
-    return Folds(sizes, extents, {axis: ceil_div(sizes[axis], extents[axis]) for axis in "mnk"})
+    trips = {axis: ceil_div(sizes[axis], extents[axis]) for axis in "mnk"}
+    return Folds(sizes, extents, trips, batch)
 
 
 def load_cycles(array: SystolicArray) -> int:

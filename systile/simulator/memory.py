@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, inf, prod
 from numbers import Real
-from typing import NamedTuple
 
 from systile.simulator.folds import OPERAND_AXES, Folds
 from systile_dialect.errors import InputError
 from systile_dialect.hardware import require_positive
+from systile_dialect.layout import ceil_div
 from systile_dialect.target import Target
 
 
@@ -50,18 +50,11 @@ class Memory:
         return self.lhs_bytes, self.rhs_bytes, self.result_bytes
 
 
-class Traffic(NamedTuple):
-    """One operand's bytes: those that cross the link, and those kept on chip for reuse."""
-
-    moved: int
-    resident: int
-
-
-def traffic(folds: Folds, order: str, axes: str, element_bits: int, capacity: float) -> Traffic:
-    """The bytes that the operand with these `axes` moves and keeps, under this loop `order`.
+def traffic(folds: Folds, order: str, axes: str, bits: int, capacity: float) -> tuple[int, int]:
+    """The bytes of the operand with these `axes` that cross the link, and those kept for reuse.
 
     An operand is needed again on each trip of the loop over the axis that it lacks. It crosses the
-    link only once if its buffer holds all that one such trip touches.
+    link only once if its buffer holds all that one such trip touches, in this loop `order`.
     """
     (lacking,) = set("mnk") - set(axes)
     inner = order[order.index(lacking) :]
@@ -69,15 +62,13 @@ def traffic(folds: Folds, order: str, axes: str, element_bits: int, capacity: fl
         folds.sizes[axis] if axis in inner else min(folds.extents[axis], folds.sizes[axis])
         for axis in axes
     )
-    kept, whole = (
-        ceil(Fraction(prod(sizes) * element_bits, 8))
-        for sizes in (touched, map(folds.sizes.__getitem__, axes))
-    )
+    kept = ceil_div(prod(touched) * bits, 8)
+    whole = ceil_div(prod(folds.sizes[axis] for axis in axes) * bits, 8)
     trips = folds.trips[lacking]
     if trips == 1 or kept <= capacity:
-        return Traffic(whole, kept if trips > 1 else 0)
+        return whole, kept if trips > 1 else 0
     # Partial sums that do not fit go out and come back.
-    return Traffic(whole * (2 * trips - 1 if axes == OPERAND_AXES[2] else trips), 0)
+    return whole * (2 * trips - 1 if axes == OPERAND_AXES[2] else trips), 0
 
 
 def stall_cycles(memory: Memory, busy: int, steps: int, moved: list[int], prefetch: int) -> int:
