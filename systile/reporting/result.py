@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from systile.arguments import as_arrays
 from systile.frontend.capture import as_program
 from systile.frontend.traced_sizes.batches import has_batches
 from systile.loading import inputs
@@ -150,17 +151,11 @@ def report_on(
 
 
 def _sizes(prepared: Program, arguments: Sequence[Any]) -> dict[str, int]:
-    arrays = [
-        x if hasattr(x, "shape") else _as_given(x, prepared, i) for i, x in enumerate(arguments)
-    ]
-    if arrays and all(isinstance(size, int) for array in arrays for size in array.shape):
+    """The size of each symbol: from the arguments, or else the usual choice."""
+    arrays = as_arrays(prepared.signature, arguments)
+    if arrays and all(isinstance(size, int) for array in arrays for size in np.shape(array)):
         return prepared.signature.bind(arrays)
     return inputs.choose_sizes(prepared, {})
-
-
-def _as_given(number: Any, prepared: Program, index: int) -> Any:
-    specs = prepared.signature.inputs
-    return np.asarray(number, specs[index].dtype if index < len(specs) else None)
 
 
 def _known_integers(arguments: Sequence[Any], rank: int) -> dict[int, Any]:

@@ -129,11 +129,18 @@ def test_a_tiled_program_is_reported_as_written():
         ((), "tpu-v99", "unknown target"),
         ((), [], "needs a target"),
         ((np.zeros((3, 3), "f4"),), None, r"argument 0 is f32\[3,3\]"),
+        (("four",), None, "argument 0 is a str"),
     ],
 )
 def test_bad_input_is_explained(args, target, message):
     with pytest.raises(systile.SystileError, match=message):
         systile.report(systile.capture(jnp.tanh, f32(4)), *args, target=target)
+
+
+@pytest.mark.parametrize("number", [2.5, 1 << 40])
+def test_a_number_that_its_type_cannot_hold_is_refused(number):
+    with pytest.raises(systile.SystileError, match=r"the program takes s32\[\]"):
+        systile.report(systile.capture(jnp.negative, np.int32(3)), number)
 
 
 def test_treemap_areas_follow_the_weights():
