@@ -19,18 +19,21 @@ _WORD = np.dtype(np.float32)
 
 
 class Usage(NamedTuple):
+    """What one launch asks of the chip, and its cost."""
+
     demand: Demand
     cost: Cost
 
 
 @lru_cache(maxsize=1 << 14)
 def usage_of(work: Work, target: Target) -> Usage:
-    """What one launch asks of the chip, and its cost. All its time goes to the largest limit."""
+    """Times the work twice, with and without its padding."""
     moved = [access for access in (*work.reads, *work.writes) if not access.on_chip]
     timed, product = list(moved), work.multiplication
     vector_ops = work.ops_per_element * prod(work.domain)
     product_ops = 2 * product.factors.product.multiply_adds if product else 0
-    demand, useful, padded, all_vector_ops = Demand(), 0, 0, vector_ops
+    all_vector_ops = vector_ops
+    demand, useful, padded = Demand(), 0, 0
     if product and product.uses_matrix_unit:
         demand, useful, padded = _matrix_demand(product, target)
         if work.prefetch and (early := _prefetched(work, target)):
@@ -51,10 +54,11 @@ def usage_of(work: Work, target: Target) -> Usage:
         memory=_bytes(timed, target) / bandwidth,
     )
 
+    # All the time is booked to the limit that is the largest.
     timing, traffic = timing_of(target), _bytes(moved, target)
-    seconds, fetching = timing.seconds(demand), max(traffic / bandwidth, timing.loading(demand))
+    fetching = max(traffic / bandwidth, timing.loading(demand))
     limits = [timing.compute(demand), fetching, timing.fixed(demand)]
-    largest = limits.index(max(limits))
+    seconds, largest = timing.seconds(demand), limits.index(max(limits))
     compute, memory, launch = (seconds if index == largest else 0.0 for index in range(3))
     cost = Cost(
         seconds,

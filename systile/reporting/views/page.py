@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _MOST_LINES, _CONTEXT_LINES = 60, 2
 _MOST_CELLS, _MOST_POINTS = 80, 200
 _TREEMAP = Box(0, 0, 560, 330)
+_CONSOLE = Console(force_jupyter=False)
 
 
 class Line(NamedTuple):
@@ -106,16 +107,11 @@ def _coloured(code: str) -> list[tuple[str, str]]:
     """A line of Python as pieces of text, each with its colour."""
     highlighted = Syntax("", "python", theme="github-dark").highlight(code)
     spans = []
-    for text, style, _ in highlighted.render(_console()):
+    for text, style, _ in highlighted.render(_CONSOLE):
         if text := text.rstrip("\n"):
             colour = style.color.get_truecolor().hex if style and style.color else "inherit"
             spans.append((text, colour))
     return spans
-
-
-@cache
-def _console() -> Console:
-    return Console(force_jupyter=False)
 
 
 def _alike(buffers: Iterable[Buffer]) -> list[Row[Layout, Buffer]]:
