@@ -53,7 +53,7 @@ def test_every_entry_lowers_alike(target, tmp_path, monkeypatch):
     assert systile_opt([str(source), flag, "-o", str(output)]) == 0
 
     checked = []
-    monkeypatch.setattr(checker, "device_leg", lambda _, runner, __: checked.append(runner.program))
+    monkeypatch.setattr(checker, "device_leg", lambda _, runner: checked.append(runner.program))
     monkeypatch.setattr(checker, "_interpreted_legs", lambda *_: [])
     monkeypatch.setattr(checker.legs, "without_shortcuts", lambda _: None)
     systile.check(attention, Q, target=target)

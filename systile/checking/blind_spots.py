@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -13,11 +13,13 @@ from systile.checking.pairing import Pairing, computing_ops
 from systile.checking.running import Runner, Visit
 from systile.text import plural
 from systile_dialect import attributes
+from systile_dialect.collecting import reachable
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.locations import user_line
 from systile_dialect.products import PRODUCTS
 from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS
+from systile_passes.sparsity.axes import definition
 
 _MOST_NAMED = 3
 _SAMPLE = 64
@@ -25,73 +27,66 @@ _SAMPLE = 64
 
 def blind_spots(runner: Runner) -> tuple[str, ...]:
     """Notes on the results that are not finite, and on the ops that could not matter."""
-    ops = [op for op in computing_ops(runner.program.module.operation) if rounding.method_of(op)]
-    influence = _Influence(runner)
-    return (*_all_special(influence.results), *_unseen(ops, influence, "op"))
+    return (*_all_special(runner.results), *_unseen(runner, computing_ops(runner), "op"))
 
 
 def unseen_changes(before: Runner, after: Runner) -> tuple[str, ...]:
     """Notes on the ops that a rewrite changed, but that could not matter to this run."""
-    pairing = Pairing(before, after)
-    ops = computing_ops(before.program.module.operation)
+    pairing, ops = Pairing(before, after), computing_ops(before)
     changed = [op for op in ops if op not in pairing.twins or pairing.exits.get(op)]
-    if not (changed := [op for op in changed if rounding.method_of(op)]):
-        return ()
-    return tuple(_unseen(changed, _Influence(before), "changed op"))
+    return tuple(_unseen(before, changed, "changed op"))
 
 
-def _unseen(ops: Sequence[ir.Operation], influence: _Influence, noun: str) -> Iterator[str]:
-    """A note on those of the ops that did not run, and one on those that made no difference."""
-    reached = influence.behind_results(only_felt=False)
-    idle = reached - influence.ran
-    lost = (influence.ran & reached & influence.after_arguments()) - influence.behind_results()
+def _unseen(runner: Runner, ops: Sequence[ir.Operation], noun: str) -> Iterator[str]:
+    """Notes on the ops that round: one on those that did not run, and one on those of no effect."""
+    if not (ops := [op for op in ops if rounding.method_of(op)]):
+        return
+    felt, reached = _felt_operands(runner), _behind_results(runner, {})
+    idle = reached - felt.keys()
+    lost = (felt.keys() & reached & _after_arguments(runner)) - _behind_results(runner, felt)
     for unseen, what in ((idle, "did not run"), (lost, "could not matter to the results")):
         if found := [op for op in ops if op in unseen]:
             yield _listed(found, noun, what)
 
 
-class _Influence:
-    """Runs a program, and notes the operands that ever made a difference to their op."""
+def _felt_operands(runner: Runner) -> dict[ir.Operation, set[int]]:
+    """Runs a program, and gives for each op that ran the operands that ever made a difference."""
+    felt: dict[ir.Operation, set[int]] = {}
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
-        self.ran: set[ir.Operation] = set()
-        self.felt: set[tuple[ir.Operation, int]] = set()
-        self.results = runner.run(self._watch)
-
-    def _watch(self, visit: Visit) -> None:
-        op = visit.op
-        self.ran.add(op)
-        unknown = [i for i in range(len(visit.operands)) if (op, i) not in self.felt]
+    def watch(visit: Visit) -> None:
+        op, known = visit.op, felt.setdefault(visit.op, set())
+        unknown = [i for i in range(len(visit.operands)) if i not in known]
         if unknown and (op.name in ELEMENTWISE or op.name in PRODUCTS):
-            operands = list(map(self.runner.real, op.operands, visit.operands))
-            result = self.runner.real(op.results[0], visit.results[0])
+            operands = list(map(runner.real, op.operands, visit.operands))
+            result = runner.real(op.results[0], visit.results[0])
             unknown = [i for i in unknown if not _is_lost(i, operands, result)]
-        self.felt.update((op, index) for index in unknown)
+        known.update(unknown)
 
-    def behind_results(self, *, only_felt: bool = True) -> set[ir.Operation]:
-        """The ops that the program's results come from. Whatever a body yields counts as used."""
-        ends = [op for op in self.runner.ops if op.name in TERMINATORS]
-        found, pending = set(ends), ends
-        while pending:
-            op = pending.pop()
-            for index, value in enumerate(op.operands):
-                is_cut = only_felt and op in self.ran and (op, index) not in self.felt
-                is_new = isinstance(value, ir.OpResult) and value.owner.operation not in found
-                if is_new and not is_cut:
-                    found.add(value.owner.operation)
-                    pending.append(value.owner.operation)
-        return found
+    runner.run(watch)
+    return felt
 
-    def after_arguments(self) -> set[ir.Operation]:
-        """The ops whose results are not constants."""
-        found: set[ir.Operation] = set()
-        for op in self.runner.ops:
-            if op.name in CONTROL_FLOW or any(
-                not isinstance(x, ir.OpResult) or x.owner.operation in found for x in op.operands
-            ):
-                found.add(op)
-        return found
+
+def _behind_results(runner: Runner, felt: Mapping[ir.Operation, set[int]]) -> set[ir.Operation]:
+    """The ops that the program's results come from. Whatever a body yields counts as used.
+
+    An op in `felt` reads only those operands.
+    """
+
+    def sources(op: ir.Operation) -> Iterator[ir.Operation]:
+        read = felt.get(op, range(len(op.operands)))
+        return filter(None, (definition(op.operands[index]) for index in read))
+
+    return set(reachable((op for op in runner.ops if op.name in TERMINATORS), sources))
+
+
+def _after_arguments(runner: Runner) -> set[ir.Operation]:
+    """The ops whose results are not constants."""
+    found: set[ir.Operation] = set()
+    for op in runner.ops:
+        sources = map(definition, op.operands)
+        if op.name in CONTROL_FLOW or any(each is None or each in found for each in sources):
+            found.add(op)
+    return found
 
 
 def _is_lost(index: int, operands: Sequence[Array], result: Array) -> bool:

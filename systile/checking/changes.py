@@ -20,12 +20,16 @@ from systile.checking.elements import are_alike, finite_size, same_bits, unequal
 from systile.checking.envelope import Effort, Envelope, Outlier
 from systile.checking.pairing import RUNS_OTHER_OPS, Pairing
 from systile.checking.rounding import holds_floats, short_name
-from systile.checking.running import Runnable, Runner, Visit, Watcher
+from systile.checking.running import Rerun, Runner, Visit, Watcher
 from systile.checking.shadow import TO_INTEGER, Shadow, freedom_of_changes
-from systile.checking.stepping import Recording
+from systile.checking.stepping import trace_of
+from systile.checking.verdict import Divergence, Names
+from systile_dialect.attributes import kind_of
 from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.errors import SystileError
+from systile_dialect.locations import user_line
 from systile_dialect.traversal import TERMINATORS, body, operations, terminator
+from systile_passes.sparsity.axes import definition
 
 _FLOOR = 2.0**-32
 """Times `1 + |x|`: a difference that float64's own rounding may cause."""
@@ -37,19 +41,8 @@ Execution: TypeAlias = tuple[ir.Operation, int]
 """An op, and how many times it has run before."""
 Drift: TypeAlias = list[tuple[Array, Array]]
 """Each result of an op as it was before the rewrite, and as it is after it."""
-
-
-class Excess(NamedTuple):
-    """An element that differs by more than the changed ops' rounding explains."""
-
-    value: ir.Value
-    outlier: Outlier
-    expected: Array
-    actual: Array
-    output: int | None
-    """The result of the program that it reaches, if that is known."""
-    suspects: Collection[ir.Operation]
-    """The ops of the regions that it may come from."""
+Excess: TypeAlias = tuple[Divergence, Collection[ir.Operation]]
+"""An element that differs by more than rounding explains, and the ops that it may come from."""
 
 
 class _Shown(NamedTuple):
@@ -58,26 +51,24 @@ class _Shown(NamedTuple):
     output: int | None
 
 
-def first_excess(before: Runner, after: Runner, actual: Sequence[Array]) -> Excess | None:
-    """The first element in which two programs differ by more than rounding explains, if any.
-
-    `actual` are the results of `after`.
-    """
+def first_excess(before: Runner, after: Runner, names: Names) -> Excess | None:
+    """The first element in which two programs differ by more than rounding explains, if any."""
     pairing = Pairing(before, after)
     differing: set[ir.Operation] = set()
     results = _in_step(before, after, pairing, lambda visit, _: differing.add(visit.op))
-    if not differing and same_bits(results, actual):
+    if not differing and same_bits(results, after.results):
         return None
 
     wide, other = before.shadow(), after.shadow()
     settling = _Settling(wide, pairing, differing)
     _in_step(wide, other, pairing, settling.judge, settling.note)
 
-    return _followed(wide, other, pairing, settling)
+    return _followed(wide, other, settling, names)
 
 
-def _followed(wide: Runner, other: Runner, pairing: Pairing, settling: _Settling) -> Excess | None:
+def _followed(wide: Runner, other: Runner, settling: _Settling, names: Names) -> Excess | None:
     """Runs both programs to their ends, with no error but that of the regions left unsettled."""
+    pairing = settling.pairing
     exits = {op: pairing.exits[op] for op in settling.unsettled}
     # What a region passes to a loop or returns is judged nowhere else.
     ends = [op for op in wide.ops if op.name in TERMINATORS and not _is_in_combiner(op)]
@@ -85,16 +76,20 @@ def _followed(wide: Runner, other: Runner, pairing: Pairing, settling: _Settling
     free = {op for reader in (*ends, *callers, *exits) for op in pairing.region(reader)}
 
     shown = _shown_values(wide, pairing, exits)
-    theirs = _Showing(other, [each.twin for each in shown], {}).run()
-    ours = _Showing(wide, [each.value for each in shown], settling.drifts)
-    shadow = Shadow(ours, freedom_of_changes(free, exits))
+    theirs = _showing(other, [each.twin for each in shown], {})(lambda _: None, other.arguments)
+    ours = _showing(wide, [each.value for each in shown], settling.drifts)
+    shadow = Shadow(ours, wide.arguments, freedom_of_changes(free, exits))
     if not all(map(are_alike, shadow.exact, theirs)):
         return None  # A size depends on how some float is rounded.
     if not (outlier := _first_outlier(shadow, theirs, _FOR_THE_PROGRAM)):
         return None
-    number, returned = outlier.output, terminator(body(wide.program.main)).operands
+    number, index, tolerance = outlier
+    returned = terminator(body(wide.program.main)).operands
     value, _, output = [*(_Shown(x, x, i) for i, x in enumerate(returned)), *shown][number]
-    return Excess(value, outlier, shadow.exact[number], theirs[number], output, {*free, *exits})
+    name = kind_of(op) if (op := definition(value)) else "func.return"
+    values = dict(zip(names, (shadow.exact[number][index], theirs[number][index]), strict=True))
+    divergence = Divergence(name, user_line(value.location), index, values, tolerance, output)
+    return divergence, {*free, *exits}
 
 
 def _is_in_combiner(op: ir.Operation) -> bool:
@@ -117,13 +112,12 @@ def _in_step(
     on_visit: Callable[[Visit], object] = lambda visit: None,
 ) -> list[Array]:
     """Runs `before`, which at the end of each changed region goes on with the other's values."""
-    trace = Recording(after, {pairing.twins[op]: pairing.twins[op] for op in pairing.exits})
-    after.run(trace)
+    trace = trace_of(after, {pairing.twins[op]: pairing.twins[op] for op in pairing.exits})
 
     def take_over(visit: Visit) -> list[Array] | None:
         on_visit(visit)
         op = visit.op
-        recorded = trace.results[pairing.twins[op]] if op in pairing.exits else ()
+        recorded = trace.get(pairing.twins[op], ()) if op in pairing.exits else ()
         if visit.trip >= len(recorded):
             return None
         ours, theirs = list(map(before.real, op.results, visit.results)), recorded[visit.trip]
@@ -144,7 +138,7 @@ class _Settling:
     def __init__(self, wide: Runner, pairing: Pairing, differing: Collection[ir.Operation]) -> None:
         self.unsettled: set[ir.Operation] = set()
         self.drifts: dict[Execution, Drift] = {}
-        self._wide, self._pairing, self._differing = wide, pairing, differing
+        self._wide, self.pairing, self._differing = wide, pairing, differing
         regions = {op: pairing.region(op) for op in differing}
         self._regions = {op: ops for op, ops in regions.items() if len(ops) <= _LARGEST_REGION}
         self._latest: dict[ir.Operation, Visit] = {}
@@ -170,55 +164,46 @@ class _Settling:
         if region is None or any(each.name in RUNS_OTHER_OPS for each in (*region, op)):
             return None
         earlier = [self._latest[each] for each in region if each != op]
-        replay = _Replay(self._wide, [*earlier, visit])
-        shadow = Shadow(replay, freedom_of_changes(region, {op: self._pairing.exits[op]}))
+        freedom = freedom_of_changes(region, {op: self.pairing.exits[op]})
+        shadow = Shadow(_replay(self._wide, [*earlier, visit]), (), freedom)
         if _first_outlier(shadow, theirs, _FOR_A_REGION):
             return None
         return list(zip(shadow.exact, theirs, strict=True))
 
 
-class _Replay(Runnable):
-    """A few ops of a run, run again. Its results are those of the last."""
+def _replay(runner: Runner, visits: Sequence[Visit]) -> Rerun:
+    """A few ops of a run, to run again. Its results are those of the last."""
 
-    def __init__(self, runner: Runner, visits: Sequence[Visit]) -> None:
-        self._runner, self._visits, self.arguments = runner, visits, ()
-
-    def run(self, watcher: Watcher | None = None, *, arguments: object = None) -> list[Array]:
+    def run(watcher: Watcher, arguments: Sequence[Array]) -> list[Array]:
         values: dict[ir.Value, Array] = {}
-        for op, first_operands, _, evaluate, _ in self._visits:
+        for op, first_operands, _, evaluate, _ in visits:
             operands = list(map(values.get, op.operands, first_operands))
             visit = Visit(op, operands, evaluate(operands), evaluate)
-            results = (watcher and watcher(visit)) or visit.results
-            values.update(zip(op.results, results, strict=True))
-        return [self._runner.real(value, values[value]) for value in op.results]
+            values.update(zip(op.results, watcher(visit) or visit.results, strict=True))
+        return [runner.real(value, values[value]) for value in op.results]
+
+    return run
 
 
-class _Showing(Runnable):
+def _showing(runner: Runner, shown: Sequence[ir.Value], drifts: Mapping[Execution, Drift]) -> Rerun:
     """A program with more values among its results, and with the drift of its settled regions."""
+    wanted = set(shown)
 
-    def __init__(
-        self, runner: Runner, shown: Sequence[ir.Value], drifts: Mapping[Execution, Drift]
-    ) -> None:
-        self._runner, self._shown, self._drifts = runner, shown, drifts
-        self.arguments = runner.arguments
-
-    def run(
-        self, watcher: Watcher | None = None, *, arguments: Sequence[Array] | None = None
-    ) -> list[Array]:
-        runner, shown = self._runner, set(self._shown)
+    def run(watcher: Watcher, arguments: Sequence[Array]) -> list[Array]:
         seen: dict[ir.Value, Array] = {}
 
         def watch(visit: Visit) -> Sequence[Array]:
-            op = visit.op
-            results = (watcher and watcher(visit)) or visit.results
-            if drift := self._drifts.get((op, visit.trip)):
+            op, results = visit.op, watcher(visit) or visit.results
+            if drift := drifts.get((op, visit.trip)):
                 moved = map(_drifted, map(runner.real, op.results, results), drift)
                 results = list(map(runner.with_real, op.results, results, moved))
-            seen.update(each for each in zip(op.results, results, strict=True) if each[0] in shown)
+            seen.update(each for each in zip(op.results, results, strict=True) if each[0] in wanted)
             return results
 
-        results = runner.run(watch, arguments=arguments)
-        return [*results, *(runner.real(value, seen[value]) for value in self._shown)]
+        results = runner.run(watch, arguments)
+        return [*results, *(runner.real(value, seen[value]) for value in shown)]
+
+    return run
 
 
 def _drifted(now: Array, drift: tuple[Array, Array]) -> Array:
@@ -247,7 +232,7 @@ def _shown_values(
     shown, seen = [], set()
     while pending:
         value, output = pending.pop()
-        op = value.owner.operation if isinstance(value, ir.OpResult) else None
+        op = definition(value)
         if op is None or op in seen or op not in pairing.twins:
             continue
         seen.add(op)
@@ -257,6 +242,6 @@ def _shown_values(
         for operand, twin in zip(op.operands, pairing.twins[op].operands, strict=True):
             if not holds_floats(operand):
                 pending.append((operand, output))
-            elif isinstance(operand, ir.OpResult) and isinstance(twin, ir.OpResult):
+            elif definition(operand) and definition(twin):
                 shown.append(_Shown(operand, twin, output))
     return shown

@@ -22,7 +22,6 @@ from systile.loading.inputs import with_values
 from systile.platforms import platform_of
 from systile.program import Program
 from systile.simulator.array import SystolicArray
-from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 from systile_dialect.lattice_type import lattice_of
 from systile_dialect.target import Target
@@ -65,24 +64,23 @@ def check(
     with np.errstate(all="ignore"):
         static = legs.static_leg(tiled)
         on_stage("interpreting with poisoned padding")
-        results = runner.run()
-        interpreted = _interpreted_legs(originals, runner, results)
+        interpreted = _interpreted_legs(originals, runner)
         if all(interpreted) and (dense := legs.without_shortcuts(tiled)):
             on_stage("interpreting with no tile skipped")
             other = Runner(dense, arrays, array)
-            interpreted = _both(interpreted, _interpreted_legs(originals, other, other.run()))
+            interpreted = _both(interpreted, _interpreted_legs(originals, other))
         if all(interpreted):
             on_stage("running through PJRT")
-            device = device_leg(originals, runner, results)
+            device = device_leg(originals, runner)
         else:
             device = Finding("PJRT", "skipped", "the interpreter's results are already wrong")
         return Verdict(
             tiled.target.name if tiled.target else None,
-            (static, *interpreted, device),
             tiled.coverage if tiled.is_tiled else None,
             len(masks_of(tiled)),
             runner.sizes,
             dict(tiled.signature.bucket),
+            (static, *interpreted, device),
             blind_spots(originals[-1] if originals else runner) if all(interpreted) else (),
         )
 
@@ -121,10 +119,8 @@ def _originals(given: Program, tiled: Program) -> list[Program]:
     return [written, *stages]
 
 
-def _interpreted_legs(
-    originals: Sequence[Runner], runner: Runner, results: Sequence[Array]
-) -> list[Finding]:
-    return [legs.poison_leg(runner, results), legs.original_leg(originals, runner, results)]
+def _interpreted_legs(originals: Sequence[Runner], runner: Runner) -> list[Finding]:
+    return [legs.poison_leg(runner), legs.original_leg(originals, runner)]
 
 
 def _both(as_guarded: list[Finding], dense: list[Finding]) -> list[Finding]:

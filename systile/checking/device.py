@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,9 +10,9 @@ from jaxlib.mlir import ir
 
 from systile.checking.elements import distance
 from systile.checking.envelope import Envelope
-from systile.checking.equivalence import blamed, first_difference, unbounded, within
+from systile.checking.equivalence import blamed, first_difference
 from systile.checking.running import Runner, editable
-from systile.checking.stepping import Recording, Stepping
+from systile.checking.stepping import Stepping
 from systile.checking.verdict import Divergence, Finding
 from systile.program import Program
 from systile.text import plural
@@ -28,14 +29,11 @@ from systile_dialect.traversal import body, operations, terminator
 _NAMES = "interpreter", "PJRT"
 
 
-def device_leg(originals: Sequence[Runner], runner: Runner, expected: Sequence[Array]) -> Finding:
-    """Runs the tiled program through PJRT, and compares its results with the interpreter's.
-
-    `expected` are the interpreter's results for the tiled program.
-    """
+def device_leg(originals: Sequence[Runner], runner: Runner) -> Finding:
+    """Runs the tiled program through PJRT, and compares its results with the interpreter's."""
     from systile.jax_internals import default_device
 
-    device = default_device()
+    device, expected = default_device(), runner.results
     on, geometry = f"on {device.platform}", target_for_device(device)
     try:
         actual = _run(runner.program, runner.arguments)
@@ -47,7 +45,7 @@ def device_leg(originals: Sequence[Runner], runner: Runner, expected: Sequence[A
 
     reference = originals[-1] if originals else runner
     envelope = Envelope.of(reference, expected, geometry)
-    outside, notes = envelope.outliers(actual), unbounded(envelope)
+    outside, notes = envelope.outliers(actual), envelope.notes()
     count = sum(int(each.sum()) for each in outside)
     if count and originals and (plain := _untiled_results(originals[0])):
         # XLA has liberties that are not rounding: it turns log(exp(x)) into x, for one.
@@ -58,7 +56,7 @@ def device_leg(originals: Sequence[Runner], runner: Runner, expected: Sequence[A
             "but does the same without tiling",
         )
     if not (outlier := envelope.first(outside)):
-        return Finding("PJRT", "passed", f"{on}, {within(envelope)}", notes=notes)
+        return Finding("PJRT", "passed", f"{on}, {envelope.summary()}", notes=notes)
     culprit = _first_wrong_op(runner, geometry)
     divergence = blamed(culprit, reference, outlier, expected, actual, _NAMES)
     summary = f"{on}, PJRT and the interpreter differ by more than rounding explains"
@@ -102,9 +100,7 @@ def _first_wrong_op(runner: Runner, device: Target) -> Divergence | None:
         if "res_attrs" in exposed.main.attributes:
             del exposed.main.attributes["res_attrs"]
     results = iter(_run(exposed, runner.arguments))
-    trace = Recording(runner, {})
-    for op in shown:
-        trace.results[op].append([next(results) for _ in op.results])
+    trace = {op: deque([[next(results) for _ in op.results]]) for op in shown}
     return Stepping(runner, trace, _NAMES, device=device).culprit()
 
 

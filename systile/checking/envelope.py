@@ -11,6 +11,7 @@ import numpy as np
 from systile.checking.elements import distance, first_index, flushed_below, widened
 from systile.checking.running import Runner
 from systile.checking.shadow import Shadow, freedom_of
+from systile.text import plural
 from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.target import Target
@@ -51,7 +52,8 @@ class Envelope:
 
         `device` computed the results that are to be judged. None means the interpreter.
         """
-        shadow = Shadow(native.shadow(), {op: freedom_of(op, device) for op in native.ops})
+        freedom = {op: freedom_of(op, device) for op in native.ops}
+        shadow = Shadow(native.shadow().run, native.arguments, freedom)
         envelope = cls(shadow, [result.dtype for result in expected], Effort())
         envelope.include(expected)
         return envelope
@@ -92,9 +94,17 @@ class Envelope:
         # Among more elements, the unluckiest is unluckier.
         return np.asarray(max(1.5, log10(spread.size) / 2) * np.maximum(spread, typical))
 
-    def unbounded(self) -> int:
-        """How many elements may be anything: rounding alone makes them finite or not."""
-        return sum(int(np.isinf(spread).sum()) for spread in self.spreads)
+    def summary(self) -> str:
+        """What a comparison says that passed because the results lie in the envelope."""
+        runs = f"a run in float64 and {self.runs} with errors added"
+        return f"within the program's own rounding error, by {runs}"
+
+    def notes(self) -> tuple[str, ...]:
+        """A note on the elements that may be anything: rounding alone makes them finite or not."""
+        if not (count := sum(int(np.isinf(spread).sum()) for spread in self.spreads)):
+            return ()
+        elements = plural(count, "element")
+        return (f"the backend may decide whether {elements} stay finite: not compared",)
 
     def _sample(self) -> None:
         self.runs += 1

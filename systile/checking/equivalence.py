@@ -10,26 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from systile.checking import stepping
 from systile.checking.blind_spots import unseen_changes
-from systile.checking.changes import Excess, first_excess
+from systile.checking.changes import first_excess
 from systile.checking.elements import first_index, same_bits, unequal_bits
 from systile.checking.envelope import Envelope, Outlier
 from systile.checking.running import Runner
-from systile.checking.stepping import Recording, Stepping
-from systile.checking.verdict import Divergence, Finding
+from systile.checking.stepping import Stepping, paired_by_location, paired_by_origin, trace_of
+from systile.checking.verdict import Divergence, Finding, Names
 from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile.text import plural
 from systile_dialect import attributes
 from systile_dialect.dtypes import Array
-from systile_dialect.locations import user_line
+from systile_dialect.locations import SourceLine, user_line
 from systile_dialect.signature import describe
 from systile_dialect.traversal import body, find_all, terminator
 from systile_passes.base import run_passes
 from systile_passes.inlining import inline_calls
-
-Names = tuple[str, str]
+from systile_passes.sparsity.axes import definition
 
 
 def compare(expected: Program, actual: Program, arguments: Sequence[Any]) -> Finding:
@@ -44,7 +42,7 @@ def compare(expected: Program, actual: Program, arguments: Sequence[Any]) -> Fin
         Runner(_inlined(p.for_arguments(*arrays)), arrays, array) for p in (expected, actual)
     )
     with np.errstate(all="ignore"):
-        finding = equivalence(reference, reference.run(), runner, runner.run(), ("before", "after"))
+        finding = equivalence(reference, runner, ("before", "after"))
         unseen = unseen_changes(reference, runner) if finding else ()
     return replace(finding, notes=(*finding.notes, *unseen))
 
@@ -63,29 +61,18 @@ def _inlined(program: Program) -> Program:
     return Program(module, target=program.target)
 
 
-def equivalence(
-    reference: Runner,
-    expected: Sequence[Array],
-    runner: Runner,
-    actual: Sequence[Array],
-    names: Names,
-) -> Finding:
-    """Compares two programs by their results and by the values inside them.
-
-    `expected` are the results of `reference`, and `actual` are those of `runner`.
-    """
-    name = "compare"
-    if mismatch := _type_mismatch(reference, expected, actual, names):
+def equivalence(reference: Runner, runner: Runner, names: Names, name: str = "compare") -> Finding:
+    """Compares two programs by their results and by the values inside them."""
+    expected, actual = reference.results, runner.results
+    if mismatch := _type_mismatch(reference, runner, names):
         return Finding(name, "failed", "the results are not of the same types", mismatch)
     failure = f"{names[1]} and {names[0]} differ by more than rounding explains"
     by_origin = runner.program.source is reference.program and runner.program.is_tiled
 
     @cache
     def stepped() -> Stepping:
-        pair = stepping.paired_by_origin if by_origin else stepping.paired_by_location
-        trace = Recording(runner, pair(runner, reference))
-        runner.run(trace)
-        return Stepping(reference, trace, names)
+        pair = paired_by_origin if by_origin else paired_by_location
+        return Stepping(reference, trace_of(runner, pair(runner, reference)), names)
 
     if by_origin:
         steps = stepped()
@@ -94,16 +81,17 @@ def equivalence(
         if not steps.suspects and same_bits(steps.outputs, actual):
             return Finding(name, "passed", _op_by_op(steps, names))
 
-    if excess := first_excess(reference, runner, actual):
-        divergence = stepped().culprit(excess.suspects) or _at_value(excess, names)
-        return Finding(name, "failed", failure, replace(divergence, output=excess.output))
+    if excess := first_excess(reference, runner, names):
+        divergence, suspects = excess
+        culprit = stepped().culprit(suspects) or divergence
+        return Finding(name, "failed", failure, replace(culprit, output=divergence.output))
     if same_bits(expected, actual):
         return Finding(name, "passed", f"{names[1]} and {names[0]} give the same bits")
 
     # Float64 cannot show a loss of precision, so the real results are judged too.
     envelope = Envelope.of(reference, expected, None)
     if not (outlier := envelope.first(envelope.outliers(actual))):
-        return Finding(name, "passed", within(envelope), notes=unbounded(envelope))
+        return Finding(name, "passed", envelope.summary(), notes=envelope.notes())
     divergence = blamed(stepped().culprit(), reference, outlier, expected, actual, names)
     return Finding(name, "failed", failure, divergence)
 
@@ -113,14 +101,6 @@ def _op_by_op(steps: Stepping, names: Names) -> str:
     if not steps.rounded:
         return f"{names[1]} and {names[0]} give the same bits in {values}"
     return f"op by op, {steps.rounded:,} of {values} differ, and only by their own rounding"
-
-
-def _at_value(excess: Excess, names: Names) -> Divergence:
-    _, index, tolerance = excess.outlier
-    values = dict(zip(names, (excess.expected[index], excess.actual[index]), strict=True))
-    op = getattr(excess.value.owner, "operation", None)  # An argument has a block for its owner.
-    name = "func.return" if op is None else attributes.kind_of(op)
-    return Divergence(name, user_line(excess.value.location), index, values, tolerance)
 
 
 def first_difference(expected: Sequence[Array], actual: Sequence[Array]) -> Outlier | None:
@@ -146,31 +126,16 @@ def blamed(
     return Divergence(*_producer(runner, number), index, values, tolerance, number)
 
 
-def within(envelope: Envelope) -> str:
-    """The summary of a comparison that passed because the results lie in the envelope."""
-    runs = f"a run in float64 and {envelope.runs} with errors added"
-    return f"within the program's own rounding error, by {runs}"
-
-
-def unbounded(envelope: Envelope) -> tuple[str, ...]:
-    """A note on the elements that the envelope cannot bound, if there are any."""
-    if not (count := envelope.unbounded()):
-        return ()
-    return (f"the backend may decide whether {plural(count, 'element')} stay finite: not compared",)
-
-
-def _producer(runner: Runner, number: int) -> tuple[str, Any]:
+def _producer(runner: Runner, number: int) -> tuple[str, SourceLine | None]:
+    """The name and the line of the op that yields a result, or else those of the `return`."""
     op = terminator(body(runner.program.main))
     if number < len(op.operands):
-        owner = op.operands[number].owner
-        op = getattr(owner, "operation", op)  # An argument has a block for its owner.
+        op = definition(op.operands[number]) or op
     return attributes.kind_of(op), user_line(op.location)
 
 
-def _type_mismatch(
-    reference: Runner, expected: Sequence[Array], actual: Sequence[Array], names: Names
-) -> Divergence | None:
-    types = ([describe(x.dtype, x.shape) for x in results] for results in (expected, actual))
+def _type_mismatch(reference: Runner, runner: Runner, names: Names) -> Divergence | None:
+    types = ([describe(x.dtype, x.shape) for x in each.results] for each in (reference, runner))
     for number, pair in enumerate(zip_longest(*types, fillvalue="no such result")):
         if pair[0] != pair[1]:
             values = dict(zip(names, pair, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -11,12 +11,11 @@ from jaxlib.mlir import ir
 from systile.checking.elements import same_bits
 from systile.checking.equivalence import blamed, equivalence, first_difference
 from systile.checking.running import Runner, editable
-from systile.checking.stepping import Recording, Stepping
-from systile.checking.verdict import Finding
+from systile.checking.stepping import Stepping, trace_of
+from systile.checking.verdict import Finding, Names
 from systile.interpreter import POISONS
 from systile.program import Program
 from systile_dialect.builder import constant
-from systile_dialect.dtypes import Array
 from systile_dialect.errors import VerifyError
 from systile_dialect.traversal import walk
 from systile_passes.pipeline import Options, Stage, passes_for
@@ -38,17 +37,14 @@ def static_leg(tiled: Program) -> Finding:
     return Finding("verifier", "passed", "every op finds in its operands' padding what it needs")
 
 
-def poison_leg(runner: Runner, results: Sequence[Array]) -> Finding:
-    """Checks that the results keep their bits whatever the unspecified padding holds.
-
-    `results` are those with NaN in the padding.
-    """
+def poison_leg(runner: Runner) -> Finding:
+    """Checks that the results keep their bits whatever the unspecified padding holds."""
+    results = runner.results
     for poison, name in _POISON_NAMES.items():
         others = runner.run(poison=POISONS[poison])
         if outlier := first_difference(others, results):
             names = "padding of NaN or all ones", name
-            trace = Recording(runner, {op: op for op in runner.ops})
-            runner.run(trace, poison=POISONS[poison])
+            trace = trace_of(runner, {op: op for op in runner.ops}, POISONS[poison])
             culprit = Stepping(runner, trace, names, exact=True).culprit()
             divergence = blamed(culprit, runner, outlier, results, others, names)
             return Finding("poison", "failed", "padding reaches a result", divergence)
@@ -56,29 +52,24 @@ def poison_leg(runner: Runner, results: Sequence[Array]) -> Finding:
     return Finding("poison", "passed", summary)
 
 
-def original_leg(originals: Sequence[Runner], runner: Runner, results: Sequence[Array]) -> Finding:
+def original_leg(originals: Sequence[Runner], runner: Runner) -> Finding:
     """Compares each stage of the program with the next, and the last with the tiled program.
 
     `originals` begin with the user's program, and end with the one that tiling started from.
     """
     if not originals:
         return Finding("original", "skipped", "the program was given already tiled")
-    earlier, *later = originals
-    expected = earlier.run()
-    for stage in later:
-        actual = stage.run()
+    for earlier, later in pairwise(originals):
         has_passes = earlier.program.stage is Stage.PREPARED
         # Inlining rewrites every call, so only its results tell anything.
-        if has_passes or not same_bits(expected, actual):
-            finding = equivalence(earlier, expected, stage, actual, _names(earlier, stage))
+        if has_passes or not same_bits(earlier.results, later.results):
+            finding = equivalence(earlier, later, _names(earlier, later), "original")
             if not finding:
-                return replace(finding, name="original")
-        earlier, expected = stage, actual
-    finding = equivalence(earlier, expected, runner, results, ("original", "tiled"))
-    return replace(finding, name="original")
+                return finding
+    return equivalence(originals[-1], runner, ("original", "tiled"), "original")
 
 
-def _names(earlier: Runner, later: Runner) -> tuple[str, str]:
+def _names(earlier: Runner, later: Runner) -> Names:
     if earlier.program.stage is Stage.PREPARED:
         return "original", "rewritten"
     if later.program.is_dynamic and not earlier.program.is_dynamic:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -26,6 +26,7 @@ from systile_dialect.traversal import (
     operations,
     terminator,
 )
+from systile_passes.sparsity.axes import definition
 
 _ON_PADDING = frozenset(op.NAME for op in (PackOp, UnpackOp, RelayoutOp, MaskOp))
 _CALLS = frozenset({"func.call", "stablehlo.composite"})
@@ -38,7 +39,7 @@ class Pairing:
     def __init__(self, before: Runner, after: Runner) -> None:
         self.twins: dict[ir.Operation, ir.Operation] = {}
         self._position = {op: position for position, op in enumerate(before.ops)}
-        ops, others = (computing_ops(each.program.module.operation) for each in (before, after))
+        ops, others = computing_ops(before), computing_ops(after)
         self._forms = _forms(ops) | _forms(others)
         self._numbers: dict[ir.Value, Hashable] = {}
         """Values with one number are computed in the same way, in either program."""
@@ -120,7 +121,7 @@ class Pairing:
 
     def _number(self, value: ir.Value) -> Hashable:
         """A key that two values share if they are computed in the same way."""
-        value = _unpadded(value)
+        value = before_any(_ON_PADDING, value)
         if value not in self._numbers:
             self._numbers[value] = function_name(value.owner.owner), value.arg_number
         return self._numbers[value]
@@ -136,19 +137,19 @@ class Pairing:
         return changed if changed or len(op.regions) or op.name in _CALLS else None
 
 
-def _unpadded(value: ir.Value) -> ir.Value:
-    """The value as it was before any op that changes only its padding."""
-    while isinstance(value, ir.OpResult) and value.owner.operation.name in _ON_PADDING:
-        value = value.owner.operands[0]
+def before_any(names: Collection[str], value: ir.Value) -> ir.Value:
+    """The value as it was before any ops of these names, each of which passes on its operand."""
+    while (op := definition(value)) and op.name in names:
+        value = op.operands[0]
     return value
 
 
 def _producer(value: ir.Value) -> ir.Operation | None:
-    value = _unpadded(value)
-    return value.owner.operation if isinstance(value, ir.OpResult) else None
+    """The op that computes the real elements of a value."""
+    return definition(before_any(_ON_PADDING, value))
 
 
-def computing_ops(module: ir.Operation) -> list[ir.Operation]:
+def computing_ops(runner: Runner) -> list[ir.Operation]:
     """The ops that a watcher sees, in order, but for those that change only padding."""
 
     def within(parent: ir.Operation) -> Iterable[ir.Operation]:
@@ -159,7 +160,7 @@ def computing_ops(module: ir.Operation) -> list[ir.Operation]:
                 if op.name in CONTROL_FLOW:
                     yield from within(op)
 
-    return [op for function in functions(module) for op in within(function)]
+    return [op for each in functions(runner.program.module.operation) for op in within(each)]
 
 
 def _forms(ops: Sequence[ir.Operation]) -> dict[ir.Operation, Hashable]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -34,19 +34,11 @@ class Visit(NamedTuple):
 
 Watcher = Callable[[Visit], Sequence[Array] | None]
 """What it returns, unless None, takes the place of the op's results."""
+Rerun = Callable[[Watcher, Sequence[Array]], list[Array]]
+"""Runs a program, or a part of one, under a watcher and on these arguments."""
 
 
-class Runnable(Protocol):
-    """A program, or a part of one, that can be run under a watcher."""
-
-    arguments: Sequence[Array]
-
-    def run(
-        self, watcher: Watcher | None = None, *, arguments: Sequence[Array] | None = None
-    ) -> list[Array]: ...
-
-
-class Runner(Runnable):
+class Runner:
     """A program and its arguments."""
 
     def __init__(
@@ -73,6 +65,11 @@ class Runner(Runnable):
         others = [f for f in functions(self.program.module.operation) if f.operation != main]
         return [op for function in (main, *others) for op in walk(function)]
 
+    @cached_property
+    def results(self) -> list[Array]:
+        """The results of a plain run, with NaN in the padding."""
+        return self.run()
+
     def shadow(self) -> Runner:
         """The same program, with every float held in 64 bits."""
         return Runner(self.program, self.arguments, self.array, shadow=True)
@@ -80,9 +77,8 @@ class Runner(Runnable):
     def run(
         self,
         watcher: Watcher | None = None,
-        *,
-        poison: Poison = POISONS["nan"],
         arguments: Sequence[Array] | None = None,
+        poison: Poison = POISONS["nan"],
     ) -> list[Array]:
         trips: Counter[ir.Operation] = Counter()
 

@@ -15,7 +15,7 @@ from systile.checking import rounding
 from systile.checking.elements import finite_size, flushed_below, format_of
 from systile.checking.pairing import RUNS_OTHER_OPS
 from systile.checking.rounding import Evaluation, Method, short_name
-from systile.checking.running import Runnable, Visit
+from systile.checking.running import Rerun, Visit
 from systile.interpreter.casts import make_complex
 from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import dtype_of
@@ -82,15 +82,17 @@ def freedom_of_changes(
 class Shadow:
     """A program in float64. In its disturbed runs, the ops that have a `Freedom` use it."""
 
-    def __init__(self, runner: Runnable, freedom: Mapping[ir.Operation, Freedom]) -> None:
-        self.runner, self.freedom = runner, freedom
+    def __init__(
+        self, run: Rerun, arguments: Sequence[Array], freedom: Mapping[ir.Operation, Freedom]
+    ) -> None:
+        self.run, self.arguments, self.freedom = run, arguments, freedom
         self.visits: Counter[ir.Operation] = Counter()
         self.decided_from: dict[tuple[ir.Operation, int], Sequence[Array]] = {}
         self.product_errors: dict[tuple[ir.Operation, int], Array] = {}
         self.elements = 0
         """How many were computed: a measure of what one run costs."""
         self._decides = cache(_decides)
-        self.exact = runner.run(self._note)
+        self.exact = run(self._note, arguments)
 
     def _note(self, visit: Visit) -> None:
         op = visit.op
@@ -103,8 +105,8 @@ class Shadow:
         """The results of one run in which each op errs at random, as far as it may."""
         disturbance = _Disturbance(self, seed)
         with np.errstate(all="ignore"):
-            arguments = [disturbance.flushed(x, x.dtype) for x in self.runner.arguments]
-        return self.runner.run(disturbance, arguments=arguments)
+            arguments = [disturbance.flushed(x, x.dtype) for x in self.arguments]
+        return self.run(disturbance, arguments)
 
 
 def _decides(op: ir.Operation) -> bool:

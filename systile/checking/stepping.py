@@ -24,7 +24,8 @@ from systile.checking.elements import (
     unequal_bits,
 )
 from systile.checking.running import Runner, Visit
-from systile.checking.verdict import Divergence
+from systile.checking.verdict import Divergence, Names
+from systile.interpreter import POISONS, Poison
 from systile_dialect import attributes
 from systile_dialect.dtypes import Array, is_inexact, native
 from systile_dialect.lattice_type import known_extents
@@ -35,6 +36,8 @@ from systile_dialect.traversal import TERMINATORS, body, function_name, function
 
 Pairs = Mapping[ir.Operation, ir.Operation]
 """For ops of a program, the op of the reference that computes the same."""
+Trace = Mapping[ir.Operation, deque[list[Array]]]
+"""For ops of the reference, the real elements that another program computed on each trip."""
 
 _MARGIN = 16.0
 """The factor from a typical error to one that no order of summation reaches."""
@@ -79,19 +82,20 @@ def _is_comparable(op: ir.Operation) -> bool:
     return op.name not in TERMINATORS and not op.name.startswith("systile.")
 
 
-class Recording:
-    """The real elements that a run computed, under the reference's ops. It watches that run."""
+def trace_of(runner: Runner, pairs: Pairs, poison: Poison = POISONS["nan"]) -> Trace:
+    """Runs a program, and keeps the results of its paired ops, as far as there is room."""
+    trace: Trace = defaultdict(deque)
+    held = 0
 
-    def __init__(self, runner: Runner, pairs: Pairs) -> None:
-        self.runner, self.pairs = runner, pairs
-        self.results: dict[ir.Operation, deque[list[Array]]] = defaultdict(deque)
-        self._bytes = 0
+    def record(visit: Visit) -> None:
+        nonlocal held
+        if visit.op in pairs and held < _MOST_TRACED_BYTES:
+            results = list(map(runner.real, visit.op.results, visit.results))
+            trace[pairs[visit.op]].append(results)
+            held += sum(map(_held_bytes, results))
 
-    def __call__(self, visit: Visit) -> None:
-        if visit.op in self.pairs and self._bytes < _MOST_TRACED_BYTES:
-            results = list(map(self.runner.real, visit.op.results, visit.results))
-            self.results[self.pairs[visit.op]].append(results)
-            self._bytes += sum(_held_bytes(result) for result in results)
+    runner.run(record, poison=poison)
+    return trace
 
 
 def _held_bytes(result: Array) -> int:
@@ -114,8 +118,8 @@ class Stepping:
     def __init__(
         self,
         reference: Runner,
-        trace: Recording,
-        names: tuple[str, str],
+        trace: Trace,
+        names: Names,
         *,
         exact: bool = False,
         device: Target | None = None,
@@ -135,7 +139,7 @@ class Stepping:
         return ranked[0].divergence if ranked else None
 
     def _judge(self, visit: Visit) -> Sequence[Array] | None:
-        op, waiting = visit.op, self.trace.results.get(visit.op)
+        op, waiting = visit.op, self.trace.get(visit.op)
         theirs = waiting.popleft() if waiting else []
         ours = list(map(self.reference.real, op.results, visit.results))
         if len(theirs) < len(ours) or not all(map(are_alike, ours, theirs)):

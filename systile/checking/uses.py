@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
+from systile.checking.pairing import before_any
 from systile.checking.rounding import holds_floats, short_name
 from systile.loading.inputs import Spread
 from systile_dialect import attributes, dtypes
@@ -18,6 +19,7 @@ from systile_dialect.lattice_type import dtype_of, known_extents
 from systile_dialect.ops import BindOp
 from systile_dialect.products import PRODUCTS
 from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, destinations, producer
+from systile_passes.sparsity.axes import definition
 
 _ACTIVATION = Spread(deviation=1.0)
 _NEAR_ZERO = Spread(deviation=0.25)
@@ -82,9 +84,7 @@ def _is_with_constant(use: Use, names: frozenset[str]) -> bool:
 
 def unmoved(value: ir.Value) -> ir.Value:
     """The value as it was before any view, slice or conversion."""
-    while isinstance(value, ir.OpResult) and value.owner.operation.name in _MOVES:
-        value = value.owner.operands[0]
-    return value
+    return before_any(_MOVES, value)
 
 
 def is_per_feature(argument: ir.Value) -> bool:
@@ -204,8 +204,8 @@ def _compared(use: Use) -> Range | None:
     other = unmoved(use.op.operands[1 - use.operand])
     if holds_floats(other):
         return None
-    if isinstance(other, ir.OpResult) and short_name(other.owner.operation) == "iota":
-        return 0, _extents(other)[attributes.integer(other.owner, "iota_dimension")] - 1
+    if (source := definition(other)) and short_name(source) == "iota":
+        return 0, _extents(other)[attributes.integer(source, "iota_dimension")] - 1
     if (constant := uniform_value(other)) is None or abs(int(constant)) >= 2**30:
         return None
     if constant == 0 and attributes.keyword(use.op, "comparison_direction") in ("LT", "GE"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from systile.text import plural, printable_lines
@@ -15,10 +15,18 @@ from systile_dialect.locations import SourceLine
 JSON_VERSION = 1
 
 Status = Literal["passed", "failed", "skipped"]
+Names = tuple[str, str]
+"""What to call two runs: the one that is expected, and the one that is judged."""
+
+
+class _Record:
+    def to_dict(self) -> Any:
+        """Plain data that `json.dumps` accepts. NaN and the infinities are strings."""
+        return _plain(vars(self))
 
 
 @dataclass(frozen=True)
-class Divergence:
+class Divergence(_Record):
     """One element on which two runs disagree, and the op that computed it."""
 
     op: str
@@ -43,19 +51,9 @@ class Divergence:
             lines.append(f"  result {self.output} of the program is wrong")
         return "\n".join(lines)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "op": self.op,
-            "where": self.where._asdict() if self.where else None,
-            "index": None if self.index is None else list(self.index),
-            "values": {name: _json_value(value) for name, value in self.values.items()},
-            "tolerance": _json_value(self.tolerance),
-            "output": self.output,
-        }
-
 
 @dataclass(frozen=True)
-class Finding:
+class Finding(_Record):
     """The outcome of one comparison. It is true unless that failed."""
 
     name: str
@@ -75,27 +73,18 @@ class Finding:
         divergence = [str(self.divergence)] if self.divergence else []
         return "\n".join([self.summary, *divergence, *(f"note: {note}" for note in self.notes)])
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "status": self.status,
-            "summary": self.summary,
-            "divergence": self.divergence.to_dict() if self.divergence else None,
-            "notes": list(self.notes),
-        }
-
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class Verdict(_Record):
     """The findings of the four legs. It is true unless one of them failed."""
 
     target: str | None
+    coverage: float | None
+    masks: int
+    sizes: dict[str, int]
+    bucket: dict[str, int]
     legs: tuple[Finding, ...]
-    coverage: float | None = None
-    masks: int = 0
-    sizes: dict[str, int] = field(default_factory=dict)
-    bucket: dict[str, int] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
 
     @property
     def ok(self) -> bool:
@@ -133,19 +122,8 @@ class Verdict:
             facts.append(f"{name} = {size}{bucket}")
         return "; ".join(facts)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data that `json.dumps` accepts. NaN and the infinities are strings."""
-        return {
-            "version": JSON_VERSION,
-            "ok": self.ok,
-            "target": self.target,
-            "coverage": self.coverage,
-            "masks": self.masks,
-            "sizes": self.sizes,
-            "bucket": self.bucket,
-            "legs": [leg.to_dict() for leg in self.legs],
-            "notes": list(self.notes),
-        }
+    def to_dict(self) -> Any:
+        return {"version": JSON_VERSION, "ok": self.ok, **super().to_dict()}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
@@ -157,8 +135,17 @@ def _text(value: Any) -> str:
     return f"{value!s} ({dtypes.xla_name(value.dtype)})"
 
 
-def _json_value(value: Any) -> Any:
+def _plain(value: Any) -> Any:
+    """The value as dicts, lists, text and finite numbers."""
+    if isinstance(value, _Record):
+        return value.to_dict()
+    if isinstance(value, SourceLine):
+        return value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
     plain = value.item() if hasattr(value, "item") else value
     if isinstance(plain, complex):
-        return [_json_value(plain.real), _json_value(plain.imag)]
+        return _plain((plain.real, plain.imag))
     return str(plain) if isinstance(plain, float) and not math.isfinite(plain) else plain
