@@ -19,8 +19,8 @@ import systile
 from systile.checking.device import run_untiled
 from systile.checking.elements import distance, finite_size
 from systile.checking.envelope import Envelope
+from systile.checking.faults import mutants
 from systile.checking.legs import static_leg
-from systile.checking.mutation import masks_of, mutants
 from systile.checking.running import Runner
 from systile.loading.inputs import random_arguments
 from systile.program import Program
@@ -85,7 +85,7 @@ def check_model(path: Path, targets: Sequence[str], *, mutate: bool) -> bool:
             "ok" if verdict.ok else "FAILED",
             f"{seconds:.1f}",
             f"{tiled.coverage:.1%}",
-            f"{len(masks_of(tiled))} of {masks_without_analysis(tiled)}",
+            f"{verdict.masks} of {masks_without_analysis(tiled)}",
             f"{count - len(survivors)} of {count}" if mutate else "-",
         )
         remarkable = not verdict.ok or verdict.notes or verdict.legs[-1].notes

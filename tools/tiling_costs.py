@@ -44,7 +44,7 @@ def compare(program: Program, target: str) -> Comparison:
     if program.is_dynamic:
         tiled = tiled.for_arguments(*argument_shapes(program))
         shapes = argument_shapes(program, bucket_of(tiled.main))
-        arguments = [jax.ShapeDtypeStruct(*each) for each in shapes]
+        arguments = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in shapes]
     original = systile.report(program, *arguments, target=target)
     # `tiled.lower()` would add what this machine's back end needs, which a TPU does not get.
     lowered = systile.report(Program(tiled.transformed([LowerLattice()])), target=target)

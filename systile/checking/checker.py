@@ -13,7 +13,6 @@ from systile.checking import legs
 from systile.checking.blind_spots import blind_spots
 from systile.checking.device import device_leg
 from systile.checking.exercising import fill_to_exercise
-from systile.checking.mutation import masks_of
 from systile.checking.running import Runner
 from systile.checking.verdict import Finding, Verdict
 from systile.frontend.capture import as_program, own_target
@@ -24,9 +23,10 @@ from systile.program import Program
 from systile.simulator.array import SystolicArray
 from systile_dialect.errors import InputError
 from systile_dialect.lattice_type import lattice_of
+from systile_dialect.ops import MaskOp
 from systile_dialect.target import Target
 from systile_dialect.targets import get_target
-from systile_dialect.traversal import walk
+from systile_dialect.traversal import find_all, walk
 from systile_passes.pipeline import Stage
 
 
@@ -77,7 +77,7 @@ def check(
         return Verdict(
             tiled.target.name if tiled.target else None,
             tiled.coverage if tiled.is_tiled else None,
-            len(masks_of(tiled)),
+            len(find_all(tiled.main, MaskOp.NAME)),
             runner.sizes,
             dict(tiled.signature.bucket),
             (static, *interpreted, device),

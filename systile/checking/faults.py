@@ -1,18 +1,24 @@
-"""A pass that makes one op wrong, for measuring how much a check catches."""
+"""Programs with one op or one mask made wrong, for measuring how much a check catches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
 
 from systile.checking.rounding import holds_floats
+from systile.checking.running import editable
+from systile.program import Program
 from systile_dialect import builder
 from systile_dialect.attributes import named
+from systile_dialect.constants import scalar_attribute
 from systile_dialect.lattice_type import dtype_of
-from systile_dialect.traversal import walk
+from systile_dialect.locations import SourceLine, user_line
+from systile_dialect.ops import MaskOp
+from systile_dialect.traversal import find_all, walk
 from systile_passes.base import Pass
 
 _SIBLINGS = {
@@ -89,3 +95,24 @@ class SpoilOp(Pass):
     def spoil(self, op: ir.Operation) -> None:
         with op.context, op.location, ir.InsertionPoint(op):
             FAULTS[self.fault](op)
+
+
+class Mutant(NamedTuple):
+    fault: str
+    where: SourceLine | None
+    program: Program
+
+
+def _spoil_fill(mask: ir.Operation) -> None:
+    fill = MaskOp(mask).fill
+    mask.attributes["fill"] = scalar_attribute(np.array(fill == 0).astype(fill.dtype)[()])
+
+
+def mutants(tiled: Program) -> Iterator[Mutant]:
+    """The program with each mask in turn removed, and with a wrong fill."""
+    for number, mask in enumerate(find_all(tiled.main, MaskOp.NAME)):
+        for fault, spoil in {"removed": _drop, "wrong fill": _spoil_fill}.items():
+            copy = editable(tiled)
+            with mask.context, mask.location:
+                spoil(find_all(copy.main, MaskOp.NAME)[number])
+            yield Mutant(fault, user_line(mask.location), copy)

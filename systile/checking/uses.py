@@ -149,18 +149,13 @@ def _extents(value: ir.Value) -> list[int]:
     return [max(extent, 1) if isinstance(extent, int) else 1 for extent in extents]
 
 
-def _gathered(use: Use) -> Range | None:
+def _index(use: Use) -> Range | None:
+    """The indices of a gather or a scatter, whose windows are to lie within its first operand."""
     extents, sizes = _extents(use.op.operands[0]), attributes.integers(use.op, "slice_sizes")
-    axes = attributes.gather_numbers(use.op).start_index_map
+    axes = attributes.indexing_of(use.op).indexed
     room = (extents[axis] - (sizes[axis] if sizes else 1) for axis in axes)
-    return (0, min(room, default=0)) if use.operand == 1 else None
-
-
-def _scattered(use: Use) -> Range | None:
-    extents = _extents(use.op.operands[0])
-    axes = attributes.scatter_numbers(use.op).scattered_dims_to_operand_dims
-    is_index = use.operand == len(use.op.results)
-    return (0, min((extents[axis] - 1 for axis in axes), default=0)) if is_index else None
+    # The indices follow the tables, of which there is one for each result.
+    return (0, min(room, default=0)) if use.operand == len(use.op.results) else None
 
 
 def _window_start(use: Use) -> Range | None:
@@ -233,11 +228,8 @@ def _any_bits(use: Use) -> Range:
 
 
 _LIMITS: dict[str, Rule] = {
-    "gather": _gathered,
-    "dynamic_gather": _gathered,
-    "scatter": _scattered,
-    "dynamic_slice": _window_start,
-    "dynamic_update_slice": _window_start,
+    **dict.fromkeys(("gather", "dynamic_gather", "scatter"), _index),
+    **dict.fromkeys(("dynamic_slice", "dynamic_update_slice"), _window_start),
     "set_dimension_size": _dimension_size,
     "case": lambda use: (0, len(use.op.regions) - 1),
     "compare": _loop_bound,

@@ -15,6 +15,7 @@ from systile.loading import inputs
 from systile.program import Program
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError
+from systile_dialect.signature import TensorSpec
 from systile_dialect.traversal import body
 
 
@@ -72,14 +73,10 @@ def fitted(program: Program, given: Sequence[Any], sizes: Mapping[str, int]) -> 
     chosen = inputs.choose_sizes(program, sizes) if symbolic else {}
     for index in symbolic:
         shape = ex.parse_extents(f"[{', '.join(map(str, given[index].shape))}]")
-        concrete = tuple(ex.evaluate(size, chosen) for size in shape)
-        arguments[index] = inputs.Shaped(concrete, given[index].dtype)
+        arguments[index] = TensorSpec(given[index].dtype, ex.shape_at(shape, chosen))
     for index, (array, spec) in enumerate(zip(arguments, signature.inputs, strict=False)):
-        if (
-            is_untyped(array)
-            and array.itemsize == spec.dtype.itemsize
-            and spec.dtype.isbuiltin != 1
-        ):
+        is_saved_untyped = spec.dtype.isbuiltin != 1
+        if is_saved_untyped and is_untyped(array) and array.itemsize == spec.dtype.itemsize:
             arguments[index] = array.view(spec.dtype)
     signature.bind(arguments)
     return arguments

@@ -1,4 +1,4 @@
-"""What commands write: JSON, whole files, and progress."""
+"""What commands read and write: a source, JSON, whole files, and progress."""
 
 from __future__ import annotations
 
@@ -11,8 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from systile.loading.formats import STDIN, name_of, read_file, read_stream
 from systile.progress import PROGRESS
 from systile_dialect.errors import InputError
+
+
+def read_source(path: str) -> tuple[str, bytes]:
+    """What messages call a file, and its contents. `-` is stdin."""
+    if path == "-":
+        return STDIN, read_stream(sys.stdin.buffer, STDIN)
+    return name_of(path), read_file(Path(path))
 
 
 def print_json(document: Any) -> None:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import argparse
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from systile.cli.given_inputs import argument_names, fitted, in_order, read_inputs
+from systile.cli.output import read_source
 from systile.cli.specs import parse_sizes
 from systile.loading import inputs
-from systile.loading.formats import STDIN, name_of, read_file, read_stream
 from systile.loading.limits import require_memory
 from systile.loading.sources import load_bytes
 from systile.loading.survey import largest_tensor
 from systile.program import Program
 from systile_dialect.errors import InputError
 from systile_dialect.locations import user_line
+from systile_dialect.signature import TensorSpec
 from systile_dialect.targets import DEFAULT_TARGET, get_target, target_names
 from systile_dialect.traversal import functions
 
@@ -86,10 +86,7 @@ def open_program(options: argparse.Namespace, *, to_run: bool = True) -> ByPlatf
         from systile.cli.python_programs import from_python
 
         return from_python(Path(match[1]), match[2], read_inputs(options), to_run)
-    if options.program == "-":
-        data, name = read_stream(sys.stdin.buffer, STDIN), STDIN
-    else:
-        data, name = read_file(Path(options.program)), name_of(Path(options.program))
+    name, data = read_source(options.program)
     given = read_inputs(options)
 
     def for_platform(platform: str | None) -> tuple[Program, list[Any]]:
@@ -120,12 +117,7 @@ def read_program(
 def with_shapes(
     program: Program, given: list[Any], options: argparse.Namespace
 ) -> tuple[Program, list[Any]]:
-    """The program and a `jax.ShapeDtypeStruct` for each of its flat arguments."""
-    import jax
-
+    """The program and the type and shape of each of its flat arguments."""
     sizes = parse_sizes(options.size)
     arguments = fitted(program, given, sizes) if given else inputs.argument_shapes(program, sizes)
-    return program, [
-        x if isinstance(x, jax.ShapeDtypeStruct) else jax.ShapeDtypeStruct(x.shape, x.dtype)
-        for x in arguments
-    ]
+    return program, [TensorSpec(x.dtype, x.shape) for x in arguments]

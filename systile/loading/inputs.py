@@ -13,9 +13,9 @@ from systile.loading.limits import require_memory
 from systile.program import Program
 from systile_dialect import dtypes
 from systile_dialect import extent as ex
-from systile_dialect.dtypes import Array, DType
+from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
-from systile_dialect.signature import Signature, ranges_of
+from systile_dialect.signature import Signature, TensorSpec, ranges_of
 
 DEVIATION = 0.05
 """Of random floats: about that of trained weights, so that deep models stay finite."""
@@ -24,11 +24,6 @@ _CHUNK = 1 << 18
 # No tile divides these, so that every `?` axis has padding.
 _BATCH_SIZE, _RAGGED_SIZES = 3, (77, 45, 21, 13)
 _SEARCH_RADIUS = 1024
-
-
-class Shaped(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: DType
 
 
 class Spread(NamedTuple):
@@ -128,13 +123,13 @@ def mere_shapes(arguments: Sequence[Any]) -> list[int]:
     ]
 
 
-def argument_shapes(program: Program, sizes: Mapping[str, int] | None = None) -> list[Shaped]:
+def argument_shapes(program: Program, sizes: Mapping[str, int] | None = None) -> list[TensorSpec]:
     """The shape and type of each argument. `sizes` fixes some or all of the program's symbols."""
     chosen = choose_sizes(program, sizes or {})
     # Where nothing is known of the `?` dimensions, they most likely fit together if all are equal.
     unknown = _RAGGED_SIZES[0]
     return [
-        Shaped(tuple(unknown if n is None else ex.evaluate(n, chosen) for n in shape), dtype)
+        TensorSpec(dtype, ex.shape_at((unknown if n is None else n for n in shape), chosen))
         for dtype, shape in symbolic_signature(program).inputs
     ]
 

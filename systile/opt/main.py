@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from systile.cli.output import progress, write_file
+from systile.cli.output import progress, read_source, write_file
 from systile.cli.process import exit_code
 from systile.cli.python_files import import_file, user_code
 from systile.loading import formats
@@ -87,10 +87,7 @@ def _load_plugin(plugin: str) -> None:
 
 
 def _read(file: str) -> tuple[Source, str | bytes]:
-    if file == "-":
-        name, data = formats.STDIN, formats.read_stream(sys.stdin.buffer, formats.STDIN)
-    else:
-        name, data = formats.name_of(file), formats.read_file(Path(file))
+    name, data = read_source(file)
     if formats.is_binary(data):
         return Source(name, []), data
     text = formats.decode(data, name)

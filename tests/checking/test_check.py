@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import systile
-from systile.checking import device, mutation
+from systile.checking import device, faults
 from systile.cli.main import main
 from systile.program import Program
 from systile_dialect.targets import get_target
@@ -80,7 +80,7 @@ def test_each_broken_mask_fails_statically_and_at_run_time(dynamic):
         (DOT_LINE, "stablehlo.dot_general"),
     }
     named = set()
-    for fault, where, program in mutation.mutants(tiled_model(dynamic)):
+    for fault, where, program in faults.mutants(tiled_model(dynamic)):
         verdict = systile.check(program, *arguments())
         verifier, poison, original, _ = verdict.legs
         assert not verifier.ok and f"{__file__}:{where.line}:" in verifier.summary
@@ -95,7 +95,7 @@ def test_each_broken_mask_fails_statically_and_at_run_time(dynamic):
 
 def test_a_failure_gives_the_index_and_both_values():
     x = np.zeros((2, 10), np.float32)
-    _, spoilt = mutation.mutants(systile.capture(lambda x: jnp.exp(x).sum(1), x).tile(TARGET))
+    _, spoilt = faults.mutants(systile.capture(lambda x: jnp.exp(x).sum(1), x).tile(TARGET))
     verdict = systile.check(spoilt.program, x)
     assert not verdict and statuses(verdict) == ["failed", "passed", "failed", "skipped"]
     assert (verdict.divergence.index, verdict.divergence.values) == (
@@ -199,7 +199,7 @@ def test_tiled_text_has_no_original():
     tiled = tiled_model()
     verdict = systile.check(tiled.as_text(), *arguments())
     assert statuses(verdict) == ["passed", "passed", "skipped", "passed"]
-    broken = next(mutation.mutants(tiled)).program.as_text()
+    broken = next(faults.mutants(tiled)).program.as_text()
     assert statuses(systile.check(broken, *arguments()))[:2] == ["failed", "failed"]
 
 
@@ -217,7 +217,7 @@ def test_arguments_that_hide_everything_get_a_note():
 def test_the_command_exits_0_or_1_and_writes_strict_json(tmp_path, capsys):
     right, wrong = tmp_path / "right.mlir", tmp_path / "wrong.mlir"
     right.write_text(systile.capture(model, *arguments()).as_text())
-    wrong.write_text(next(mutation.mutants(tiled_model())).program.as_text(locations=True))
+    wrong.write_text(next(faults.mutants(tiled_model())).program.as_text(locations=True))
     assert main(["check", str(right), "--target", TARGET]) == 0
     assert capsys.readouterr().out.startswith("OK: the program tiled for tpu-v5e agrees")
     assert main(["check", str(wrong), "--json"]) == 1

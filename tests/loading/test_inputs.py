@@ -5,9 +5,10 @@ import pytest
 
 import systile
 from systile.frontend.capture import as_program
-from systile.loading.inputs import Shaped, random_arguments, random_arrays, with_values
+from systile.loading.inputs import random_arguments, random_arrays, with_values
 from systile_dialect import dtypes
 from systile_dialect.errors import InputError
+from systile_dialect.signature import TensorSpec
 
 
 def dynamic(*shapes, constraints=()):
@@ -19,14 +20,16 @@ def dynamic(*shapes, constraints=()):
 
 def test_floats_are_normal_and_integers_are_bits():
     shape = (3, 1 << 19)
-    floats, integers = random_arrays([Shaped(shape, np.dtype("f4")), Shaped(shape, np.dtype("i8"))])
+    floats, integers = random_arrays(
+        [TensorSpec(np.dtype("f4"), shape), TensorSpec(np.dtype("i8"), shape)]
+    )
     assert floats.std() == pytest.approx(0.05, rel=0.01)
     assert abs(np.corrcoef(floats)[np.triu_indices(3, 1)]).max() < 0.01
     assert np.unique(integers).tolist() == [0, 1]
 
 
 def test_the_seed_decides_the_values():
-    specs = [Shaped((100,), np.dtype("f4"))] * 2
+    specs = [TensorSpec(np.dtype("f4"), (100,))] * 2
     first, again, other = (random_arrays(specs, seed) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -35,7 +38,7 @@ def test_the_seed_decides_the_values():
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (50,)])
 def test_every_element_type_can_be_filled(shape):
-    arrays = random_arrays([Shaped(shape, dtype) for dtype in dtypes.ALL])
+    arrays = random_arrays([TensorSpec(dtype, shape) for dtype in dtypes.ALL])
     assert [(x.shape, x.dtype) for x in arrays] == [(shape, dtype) for dtype in dtypes.ALL]
     assert all(np.isfinite(x.astype(np.complex128)).all() for x in arrays)
 

@@ -101,14 +101,7 @@ class Draft:
         """Numbers of one sign or of both, round or not, and in some programs special ones."""
         data = self._data
         if dtypes.kind(dtype) == "complex":
-            return (
-                self.array(
-                    (*shape, 2),
-                    F32,
-                )
-                .view(dtype)
-                .reshape(shape)
-            )
+            return self.array((*shape, 2), F32).view(dtype).reshape(shape)
         if dtypes.kind(dtype) == "bool":
             return np.asarray(data.random(shape) < data.choice([0.0, 0.5, 0.5, 1.0]))
         is_float = dtypes.kind(dtype) == "float"
