@@ -68,8 +68,13 @@ def fitted(program: Program, given: Sequence[Any], sizes: Mapping[str, int]) -> 
     signature = inputs.symbolic_signature(program)
     arguments = list(given)
     symbolic = [i for i, x in enumerate(given) if not all(isinstance(n, int) for n in x.shape)]
-    if sizes and not symbolic:
+    # An argument whose value is a size cannot be random.
+    shapes = {i: TensorSpec(given[i].dtype, given[i].shape) for i in inputs.mere_shapes(given)}
+    unset = [i for i in signature.scalars if shapes.get(i) == signature.inputs[i]]
+    if sizes and not (symbolic or unset):
         raise InputError("--size has nothing to set: the inputs that were given fix every size")
+    for index in unset:
+        arguments[index] = inputs.argument_shapes(program, sizes)[index]
     chosen = inputs.choose_sizes(program, sizes) if symbolic else {}
     for index in symbolic:
         shape = ex.parse_extents(f"[{', '.join(map(str, given[index].shape))}]")

@@ -117,7 +117,10 @@ def read_program(
 def with_shapes(
     program: Program, given: list[Any], options: argparse.Namespace
 ) -> tuple[Program, list[Any]]:
-    """The program and the type and shape of each of its flat arguments."""
+    """The program and the type and shape of each flat argument. Only a size keeps its value."""
     sizes = parse_sizes(options.size)
     arguments = fitted(program, given, sizes) if given else inputs.argument_shapes(program, sizes)
-    return program, [TensorSpec(x.dtype, x.shape) for x in arguments]
+    scalars = inputs.symbolic_signature(program).scalars
+    return program, [
+        x if i in scalars else TensorSpec(x.dtype, x.shape) for i, x in enumerate(arguments)
+    ]

@@ -96,11 +96,7 @@ def random_arguments(
     fill: Filler = fill_plainly,
 ) -> list[Array]:
     """Arguments that the program accepts. `sizes` fixes some or all of its symbols."""
-    chosen = choose_sizes(program, sizes or {})
-    arguments: list[Any] = argument_shapes(program, chosen)
-    for index, name in symbolic_signature(program).scalars.items():
-        arguments[index] = np.full(arguments[index].shape, chosen[name], arguments[index].dtype)
-    return fill(program, arguments, seed)
+    return fill(program, argument_shapes(program, sizes), seed)
 
 
 def with_values(
@@ -123,15 +119,21 @@ def mere_shapes(arguments: Sequence[Any]) -> list[int]:
     ]
 
 
-def argument_shapes(program: Program, sizes: Mapping[str, int] | None = None) -> list[TensorSpec]:
-    """The shape and type of each argument. `sizes` fixes some or all of the program's symbols."""
-    chosen = choose_sizes(program, sizes or {})
+def argument_shapes(program: Program, sizes: Mapping[str, int] | None = None) -> list[Any]:
+    """A `TensorSpec` for each argument, but an array for one whose value is a size.
+
+    `sizes` fixes some or all of the program's symbols.
+    """
+    signature, chosen = symbolic_signature(program), choose_sizes(program, sizes or {})
     # Where nothing is known of the `?` dimensions, they most likely fit together if all are equal.
     unknown = _RAGGED_SIZES[0]
-    return [
+    arguments: list[Any] = [
         TensorSpec(dtype, ex.shape_at((unknown if n is None else n for n in shape), chosen))
-        for dtype, shape in symbolic_signature(program).inputs
+        for dtype, shape in signature.inputs
     ]
+    for index, name in signature.scalars.items():
+        arguments[index] = np.full(arguments[index].shape, chosen[name], arguments[index].dtype)
+    return arguments
 
 
 def symbolic_signature(program: Program) -> Signature:

@@ -236,3 +236,18 @@ def test_input_just_within_the_limits_works(capsys):
     assert main(["check", unary(f"stablehlo.exponential %x : {deep}", deep, deep)]) == 0
     assert main(["run", "model.py:mean", "--arg", f"f32[{'1,' * 64}1]"]) == 2
     assert "65 dimensions, but the limit is 64" in capsys.readouterr().err
+
+
+def test_an_argument_that_is_a_size_gets_that_size(capsys):
+    row = "tensor<?xf32, #systile.extents<[n]>>"
+    Path("count.mlir").write_text(
+        f'func.func @main(%n: tensor<i32> {{systile.symbol = "n"}}, %x: {row}) -> tensor<i32> {{\n'
+        "  %twice = stablehlo.add %n, %n : tensor<i32>\n"
+        "  return %twice : tensor<i32>\n"
+        "}\n"
+    )
+    for inputs in ([], ["--arg", "s32[]", "--arg", "f32[5]"]):
+        assert main(["report", "count.mlir", *inputs, "--size", "n=5", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["sizes"] == {"n": 5}
+        assert main(["run", "count.mlir", *inputs, "--size", "n=5", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["outputs"][0]["values"] == 10
