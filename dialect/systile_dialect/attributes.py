@@ -1,7 +1,8 @@
 """Readers for the attributes of StableHLO ops, with the defaults of the specification."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -9,6 +10,8 @@ from jaxlib.mlir.dialects import stablehlo
 
 from systile_dialect.extent import Extent
 from systile_dialect.ranges import Ranges
+
+_Rule = TypeVar("_Rule")
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "EQ": np.equal,
@@ -60,6 +63,19 @@ def named(kinds: str) -> frozenset[str]:
     return frozenset(map(qualified, kinds.split()))
 
 
+class Rules(dict[str, _Rule]):
+    """A table of functions, by the kind of op that each is for."""
+
+    def register(self, *kinds: str) -> Callable[[_Rule], _Rule]:
+        """A decorator that enters a function for these kinds."""
+
+        def enter(rule: _Rule) -> _Rule:
+            self.update(dict.fromkeys(map(qualified, kinds), rule))
+            return rule
+
+        return enter
+
+
 class DotAxes(NamedTuple):
     """The axes of one operand of a dot_general. The result is batch, lhs free, rhs free."""
 
@@ -108,6 +124,13 @@ class Indexing(NamedTuple):
     indexed: list[int]
     """The axis of the table that each entry of an index vector counts along."""
     vector_axis: int
+
+    @property
+    def windows(self) -> dict[int, int]:
+        """The axis of the table that each window axis lies along."""
+        single = self.collapsed + self.table_batch
+        along = (axis for axis in count() if axis not in single)
+        return dict(zip(self.window_axes, along, strict=False))
 
 
 def indexing_of(op: ir.Operation) -> Indexing:

@@ -8,7 +8,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect.attributes import qualified
 from systile_dialect.constants import dense_attribute, is_constant
-from systile_dialect.lattice_type import dtype_of, logical_type
+from systile_dialect.lattice_type import dtype_of, logical_type, with_dtype
 from systile_dialect.traversal import body, operations, terminator, walk
 
 METADATA = "mhlo.frontend_attributes"
@@ -71,12 +71,11 @@ def direction(name: str) -> ir.Attribute:
 
 
 def compare(left: ir.Value, name: str, right: ir.Value, total: bool = False) -> ir.Value:
-    """Compares two scalars or plain static tensors; with `total`, by the total order of floats."""
+    """Compares two tensors element by element; with `total`, by the total order of floats."""
     attributes = {"comparison_direction": direction(name)}
     if total:
         attributes["compare_type"] = ir.Attribute.parse("#stablehlo<comparison_type TOTALORDER>")
-    result = logical_type(left.type.shape, np.dtype(bool))
-    return create("compare", result, left, right, **attributes)
+    return create("compare", with_dtype(left, np.dtype(bool)), left, right, **attributes)
 
 
 def fold(name: str, value: ir.Value, neutral: Any) -> ir.Value:

@@ -34,19 +34,19 @@ class SourceLine(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
-def frames(location: ir.Location) -> Iterator[SourceLine]:
-    """Every place that a location names, innermost first."""
-    pending = [location]
+def frames(location: ir.Location) -> Iterator[tuple[SourceLine, str]]:
+    """Every place that a location names, innermost first, each with its function if it has one."""
+    pending = [(location, "")]
     while pending:
-        location = pending.pop()
+        location, function = pending.pop()
         if isinstance(location, ir.FileLineColLoc):
-            yield SourceLine(location.filename, location.start_line, location.start_col)
+            yield SourceLine(location.filename, location.start_line, location.start_col), function
         elif isinstance(location, ir.NameLoc):
-            pending.append(location.child_loc)
+            pending.append((location.child_loc, location.name_str))
         elif isinstance(location, ir.CallSiteLoc):
-            pending += [location.caller, location.callee]
+            pending += [(location.caller, ""), (location.callee, "")]
         elif isinstance(location, ir.FusedLoc):
-            pending += reversed(location.locations)
+            pending += [(each, "") for each in reversed(location.locations)]
 
 
 def is_library(file: str) -> bool:
@@ -80,7 +80,7 @@ def blaming_libraries() -> AbstractContextManager[None]:
 
 def user_line(location: ir.Location) -> SourceLine | None:
     """The innermost frame outside installed libraries, or else the innermost of all."""
-    stack = list(frames(location))
+    stack = [place for place, _ in frames(location)]
     is_passed_over = is_machinery if _blaming_libraries.get() else is_library
     own = (frame for frame in stack if not is_passed_over(frame.file))
     return next(own, stack[0] if stack else None)

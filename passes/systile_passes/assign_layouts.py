@@ -20,7 +20,8 @@ from systile_passes.base import Pass
 from systile_passes.layouts.axis_sizes import AxisSizes
 from systile_passes.layouts.ends import packed_values
 from systile_passes.layouts.groups import Groups, Member
-from systile_passes.layouts.minor_axes import DOT, minor_axes
+from systile_passes.layouts.minor_axes import minor_axes
+from systile_passes.sparsity.axes import DOT
 from systile_passes.tile_tensors import VERSION, enter_bucket
 from systile_passes.tiling.placements import LAYOUTS, Placement, as_mark
 from systile_passes.tiling.tiler import sharded_axes

@@ -12,12 +12,12 @@ from jaxlib.mlir.dialects import stablehlo
 from systile_dialect import builder
 from systile_dialect.attributes import (
     Indexing,
+    Rules,
     conv_numbers,
     dot_axes,
     indexing_of,
     integer,
     integers,
-    qualified,
 )
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.extent import Extent, Extents
@@ -89,15 +89,8 @@ def _later(axes: Iterable[int]) -> list[int]:
     return [axis + 1 for axis in axes]
 
 
-_RULES: dict[str, Callable[[Batched], list[ir.Value]]] = {}
-
-
-def _rule(*names: str) -> Callable[[Any], Any]:
-    def register(rule: Callable[[Batched], list[ir.Value]]) -> Any:
-        _RULES.update(dict.fromkeys(map(qualified, names), rule))
-        return rule
-
-    return register
+_RULES = Rules[Callable[[Batched], list[ir.Value]]]()
+_rule = _RULES.register
 
 
 @_rule(*ELEMENTWISE)

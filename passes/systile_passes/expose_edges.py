@@ -13,7 +13,7 @@ from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logica
 from systile_dialect.signature import BUCKET, symbols_of
 from systile_dialect.traversal import body, find_all, operations
 from systile_passes.base import Pass
-from systile_passes.logical import compared, full, padded, sliced
+from systile_passes.logical import full, padded, sliced
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def with_exposed_edges(
     extents, dtype = extents_of(operand), dtype_of(operand)
     widths = [low + n + high for low, n, high in zip(lows, extents, highs, strict=True)]
     zeros = full(extents, dtype.type(0.0))
-    unsigned = builder.apply("select", compared(operand, "EQ", zeros), zeros, operand)
+    unsigned = builder.apply("select", builder.compare(operand, "EQ", zeros), zeros, operand)
     wide = padded(unsigned, -0.0, lows, widths)
 
     def keeps_first(first: ir.Value, second: ir.Value) -> list[ir.Value]:

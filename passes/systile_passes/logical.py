@@ -47,12 +47,6 @@ def converted(value: ir.Value, dtype: DType) -> ir.Value:
     return builder.create("convert", with_dtype(value, dtype), value)
 
 
-def compared(left: ir.Value, relation: str, right: ir.Value) -> ir.Value:
-    """Like `builder.compare`, for dynamic tensors and lattices too."""
-    flags, direction = with_dtype(left, BOOL), builder.direction(relation)
-    return builder.create("compare", flags, left, right, comparison_direction=direction)
-
-
 def reshaped(value: ir.Value, extents: Sequence[Extent]) -> ir.Value:
     if extents_of(value) == tuple(extents):
         return value

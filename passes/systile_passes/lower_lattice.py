@@ -18,7 +18,6 @@ from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import (
     LatticeType,
     decode,
-    dtype_of,
     is_dynamic,
     is_static,
     logical_type,
@@ -40,6 +39,7 @@ from systile_dialect.signature import BUCKET, REQUIRES, binds_symbols, ranges_of
 from systile_dialect.traversal import body, defined_by, producer, walk
 from systile_passes.base import Pass
 from systile_passes.dynamic_shards import CARRIERS
+from systile_passes.logical import padded, sliced
 from systile_passes.sizes import SizeArguments
 from systile_passes.sparsity.marks import MARKS, SHORTCUT, shortcuts
 from systile_passes.tile_tensors import TARGET
@@ -273,15 +273,10 @@ def _is_slow_to_fold(op: ir.Operation) -> bool:
     return True
 
 
-def _resize(value: ir.Value, shape: Sequence[int], fill: Any = None) -> ir.Value:
+def _resize(value: ir.Value, shape: Sequence[int], fill: Any = 0) -> ir.Value:
     """Slices the axes that are too long, and pads those that are too short."""
-    dtype, old = dtype_of(value), value.type.shape
-    kept, none = list(map(min, old, shape)), [0] * len(old)
+    old = value.type.shape
+    kept, origin = list(map(min, old, shape)), [0] * len(old)
     if kept != old:
-        bounds = {"start_indices": none, "limit_indices": kept, "strides": [1] * len(old)}
-        value = builder.create("slice", logical_type(kept, dtype), value, **bounds)
-    if any(highs := [size - have for size, have in zip(shape, kept, strict=True)]):
-        edges = {"edge_padding_low": none, "edge_padding_high": highs, "interior_padding": none}
-        scalar = builder.constant(dtype.type(0) if fill is None else fill)
-        value = builder.create("pad", logical_type(shape, dtype), value, scalar, **edges)
-    return value
+        value = sliced(value, origin, kept)
+    return value if kept == list(shape) else padded(value, fill, origin, shape)

@@ -17,11 +17,9 @@ def count_trips(function: ir.Operation) -> None:
         whole = sum(_own_cost(body(loop, 1)) for loop in loops)
         with ir.InsertionPoint.at_block_begin(body(function)):
             none = builder.constant(np.float32(0))
-        _hand_on(body(function), _count(body(function), none, max(whole, 1)))
-        builder.update_function_type(function)
-        if "res_attrs" in function.attributes:
-            marks = [*function.attributes["res_attrs"], ir.DictAttr.get({})]
-            function.attributes["res_attrs"] = ir.ArrayAttr.get(marks)
+        trips = _count(body(function), none, max(whole, 1))
+        results = [*terminator(body(function)).operands, trips]
+        builder.set_results(function, results, function.attributes.get("res_attrs", ()))
 
 
 def _own_cost(block: ir.Block) -> int:

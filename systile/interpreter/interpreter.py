@@ -24,6 +24,7 @@ from systile.simulator.on_target import stated_precision
 from systile_dialect.dtypes import Array, DType
 from systile_dialect.errors import InputError
 from systile_dialect.lattice_type import lattice_of
+from systile_dialect.scopes import setting
 from systile_dialect.signature import Signature
 from systile_dialect.traversal import body, function_name, functions, terminator
 
@@ -80,16 +81,12 @@ class Interpreter:
         """The results of `main`, in their working types. They share no memory with anything."""
         given = [np.asarray(array) for array in arrays]
         sizes = self.signature.bind(given)
-        token = RUN.set(Run(sizes, poison, intercept))
-        try:
-            with _quietly():
-                arguments = [
-                    pack(cast(x, dtype), lattice) if lattice else cast(x, dtype)
-                    for x, (dtype, lattice) in zip(given, self._inputs, strict=True)
-                ]
-                results = self._plan.run(arguments, progress=PROGRESS.get())
-        finally:
-            RUN.reset(token)
+        with setting(RUN, Run(sizes, poison, intercept)), _quietly():
+            arguments = [
+                pack(cast(x, dtype), lattice) if lattice else cast(x, dtype)
+                for x, (dtype, lattice) in zip(given, self._inputs, strict=True)
+            ]
+            results = self._plan.run(arguments, progress=PROGRESS.get())
         return [_take(results, i, lattice, sizes) for i, lattice in enumerate(self._outputs)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import dtypes
-from systile_dialect.attributes import gather_numbers, scatter_numbers
+from systile_dialect.attributes import indexing_of
 from systile_dialect.axis_map import AxisMap
 from systile_dialect.combiners import FLAGGED
 from systile_dialect.definitions.table import Kind, Reach, Rounding, define, needs_nothing
@@ -45,33 +45,21 @@ def _update_reach(op: ir.Operation) -> Iterator[Reach]:
 
 def _gather_axes(op: ir.Operation) -> AxisMap:
     """Each axis of the indices but the index vector is an axis of the result."""
-    numbers, source, indices = gather_numbers(op), op.operands[0], op.operands[1]
-    result = [None if axis in numbers.offset_dims else axis for axis in range(op.result.type.rank)]
+    numbers, source, indices = indexing_of(op), op.operands[0], op.operands[1]
+    result = [None if axis in numbers.window_axes else axis for axis in range(op.result.type.rank)]
     given: list[int | None] = [label for label in result if label is not None]
-    if numbers.index_vector_dim < indices.type.rank:
-        given.insert(numbers.index_vector_dim, None)
+    if numbers.vector_axis < indices.type.rank:
+        given.insert(numbers.vector_axis, None)
     return AxisMap([[None] * source.type.rank, given], [result])
-
-
-def gather_windows(op: ir.Operation) -> dict[int, int]:
-    """The axis of the operand that each window axis of the result lies along."""
-    numbers = gather_numbers(op)
-    single = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    return _windows(op, numbers.offset_dims, single)
-
-
-def _windows(op: ir.Operation, window_axes: list[int], single: list[int]) -> dict[int, int]:
-    windowed = [axis for axis in range(op.operands[0].type.rank) if axis not in single]
-    return dict(zip(window_axes, windowed, strict=True))
 
 
 def _gather_reach(op: ir.Operation) -> Iterator[Reach]:
     source, result = extents_of(op.operands[0]), extents_of(op.result)
-    return (Reach(result[axis], source[along]) for axis, along in gather_windows(op).items())
+    return (Reach(result[axis], source[along]) for axis, along in indexing_of(op).windows.items())
 
 
 def _gather(op: ir.Operation) -> Contract:
-    require_unpadded(op, op.operands[1], [gather_numbers(op).index_vector_dim], "indices")
+    require_unpadded(op, op.operands[1], [indexing_of(op).vector_axis], "indices")
     return NOTHING
 
 
@@ -82,29 +70,22 @@ def scatter_axes(op: ir.Operation) -> AxisMap:
     return AxisMap(each, each, whole=axes)
 
 
-def scatter_windows(op: ir.Operation) -> dict[int, int]:
-    """The axis of the inputs that each window axis of the updates lies along."""
-    numbers = scatter_numbers(op)
-    single = numbers.inserted_window_dims + numbers.input_batching_dims
-    return _windows(op, numbers.update_window_dims, single)
-
-
 def _scatter(op: ir.Operation) -> Contract:
-    count, numbers = len(op.results), scatter_numbers(op)
+    count, numbers = len(op.results), indexing_of(op)
     target, indices, update = op.operands[0], op.operands[count], op.operands[count + 1]
-    require_unpadded(op, indices, [numbers.index_vector_dim], "indices")
+    require_unpadded(op, indices, [numbers.vector_axis], "indices")
     if FLAGGED in op.attributes:
         why = "padded updates must change nothing"
         return Contract(need(op, 2 * count, np.False_, padded_axes(update), why))
-    windows, sizes = scatter_windows(op), extents_of(update)
+    windows, sizes = numbers.windows, extents_of(update)
     partial = [a for a, along in windows.items() if sizes[a] != extents_of(target)[along]]
     require_unpadded(op, update, partial, "updates")
-    if not numbers.scattered_dims_to_operand_dims:
+    if not numbers.indexed:
         require_unpadded(op, indices, padded_axes(indices), "empty indices")
     nowhere = dtypes.limits(dtype_of(indices))[1]
     why = "padded updates must be sent out of bounds"
     # Those of a padded batch land in the same batch of the results, which is padding too.
-    axes = padded_axes(indices).difference(numbers.scatter_indices_batching_dims)
+    axes = padded_axes(indices).difference(numbers.indices_batch)
     return Contract(need(op, count, nowhere, axes, why))
 
 

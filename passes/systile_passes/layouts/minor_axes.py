@@ -15,8 +15,8 @@ from systile_dialect.definitions.table import Kind
 from systile_dialect.extent import Extents
 from systile_dialect.orders import MinorAxes
 from systile_passes.layouts.groups import Group, Groups, Link, Member
+from systile_passes.sparsity.axes import DOT
 
-DOT = "stablehlo.dot_general"
 ROW_MAJOR: MinorAxes = ((1, 0),)
 _NARROW = 16
 """TPU logs show temporary matrices of so few columns as they are written, padded to 128."""

@@ -8,12 +8,12 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.attributes import indexing_of
-from systile_dialect.builder import apply
+from systile_dialect.builder import apply, compare
 from systile_dialect.extent import Extent, format_extents
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import operations
-from systile_passes.logical import INDEX, compared, index_constant, spread
+from systile_passes.logical import INDEX, index_constant, spread
 from systile_passes.rows.packable import ragged_axes, ragged_extent
 
 ROW_START = "rows.start"
@@ -66,6 +66,6 @@ def _from_batch_start(op: ir.Operation, extent: Extent) -> ir.Value:
     moved = apply("add", inside, start)
     if op.name == "stablehlo.gather":
         return moved
-    is_inside = apply("and", compared(indices, "GE", first), compared(indices, "LE", last))
+    is_inside = apply("and", compare(indices, "GE", first), compare(indices, "LE", last))
     nowhere = everywhere(index_constant(np.iinfo(INDEX).max))
     return apply("select", is_inside, moved, nowhere)

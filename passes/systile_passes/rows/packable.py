@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from jaxlib.mlir import ir
 
-from systile_dialect.attributes import integer, integers, named, scatter_numbers
+from systile_dialect.attributes import indexing_of, integer, integers, named
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import uniform_value
 from systile_dialect.custom_calls import own_operands
@@ -118,9 +118,9 @@ def summed_positions(op: ir.Operation) -> list[ir.Value]:
     """Of an op that adds up terms for the positions of one ragged axis, the operands with it."""
     operands = list(op.operands)
     if op.name == "stablehlo.scatter" and _adds(op):
-        numbers, (_, indices, updates) = scatter_numbers(op), operands
+        numbers, (_, indices, updates) = indexing_of(op), operands
         is_ragged = ragged_extent([indices, updates]) is not None and not ragged_axes(op.result)
-        if is_ragged and ragged_axes(updates)[0] not in numbers.update_window_dims:
+        if is_ragged and ragged_axes(updates)[0] not in numbers.window_axes:
             return [indices, updates]
     if op.name == "stablehlo.reduce" and _adds(op) and is_zero(operands[1]):
         operands = operands[:1]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from jaxlib.mlir import ir
 
-from systile_dialect.attributes import integer, keyword, kind_of, qualified, text
+from systile_dialect.attributes import Rules, integer, keyword, kind_of, text
 from systile_dialect.axis_map import by_label
 from systile_dialect.custom_calls import SHAPE_OPERANDS
 from systile_dialect.definitions.table import axes_of
@@ -20,17 +20,9 @@ from systile_dialect.traversal import operations, producer
 from systile_passes.shapes.arithmetic import Arithmetic
 
 ShapeRule = Callable[["Analysis", ir.Operation], Sequence[Sequence[Extent]]]
-SHAPE_RULES: dict[str, ShapeRule] = {}
-
-
-def shape_rule(*kinds: str) -> Callable[[ShapeRule], ShapeRule]:
-    """Registers how an op's results get their extents, in place of its axis map."""
-
-    def register(rule: ShapeRule) -> ShapeRule:
-        SHAPE_RULES.update((qualified(kind), rule) for kind in kinds)
-        return rule
-
-    return register
+SHAPE_RULES = Rules[ShapeRule]()
+shape_rule = SHAPE_RULES.register
+"""Registers how an op's results get their extents, in place of its axis map."""
 
 
 class Analysis:

@@ -160,11 +160,8 @@ def _return_sizes(main: ir.Operation, stated: dict[ir.Value, dict[int, int]]) ->
                     sizes.append(emit.converted(size, ir.IntegerType.get_signless(32)))
                     cuts += [number, axis]
     if cuts:
-        builder.set_returned(body(main), [*results, *sizes])
-        builder.update_function_type(main)
+        builder.set_results(main, [*results, *sizes])
         main.attributes[CUTS] = builder.attribute(cuts)
-        unmarked = [ir.DictAttr.get({})] * len(results + sizes)
-        main.attributes["res_attrs"] = ir.ArrayAttr.get(unmarked)
 
 
 def _cut_static_operands(op: ir.Operation) -> None:

@@ -8,13 +8,12 @@ from systile_dialect import extent as ex
 from systile_dialect.attributes import (
     Window,
     conv_numbers,
-    gather_numbers,
+    indexing_of,
     integer,
     integers,
     keyword,
     windows,
 )
-from systile_dialect.definitions.indexing import gather_windows
 from systile_dialect.definitions.scans import has_lanewise_body
 from systile_dialect.extent import Extent
 from systile_dialect.traversal import PASSING_ON, arrivals, body, destinations, producer
@@ -124,12 +123,12 @@ def _real_dynamic_slice(a: Analysis, op: ir.Operation) -> Shapes:
 
 @shape_rule("gather", "dynamic_gather")
 def _gather(a: Analysis, op: ir.Operation) -> Shapes:
-    numbers = gather_numbers(op)
+    numbers = indexing_of(op)
     sizes = a.sizes(op, 2) if len(op.operands) > 2 else integers(op, "slice_sizes")
-    offsets = (sizes[axis] for axis in gather_windows(op).values())
-    batch = (e for i, e in enumerate(a.of(op.operands[1])) if i != numbers.index_vector_dim)
+    offsets = (sizes[axis] for axis in numbers.windows.values())
+    batch = (e for i, e in enumerate(a.of(op.operands[1])) if i != numbers.vector_axis)
     axes = range(op.result.type.rank)
-    return [[next(offsets if axis in numbers.offset_dims else batch) for axis in axes]]
+    return [[next(offsets if axis in numbers.window_axes else batch) for axis in axes]]
 
 
 @shape_rule("chlo.top_k", "@stablehlo.dynamic_top_k")

@@ -7,8 +7,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
-from systile_dialect.attributes import flag, gather_numbers, integers, scatter_numbers
-from systile_dialect.definitions.indexing import gather_windows, scatter_windows
+from systile_dialect.attributes import flag, indexing_of, integers
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type, padded_axes
 from systile_dialect.ops import ExtentOp
@@ -42,21 +41,19 @@ def _make_room(t: Tiler, shape: list[int], axis: int, last: Extent, window: int)
 
 @tiling_rule("gather", "dynamic_gather")
 def _gather(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    (source, indices, *given), numbers = op.operands, gather_numbers(op)
+    (source, indices, *given), numbers = op.operands, indexing_of(op)
     extents, shape, out = extents_of(source), t.shape(source), t.shape(op.result)
     real = sizes(given[0]) if given else integers(op, "slice_sizes")
-    indexed, vector_axis = numbers.start_index_map, numbers.index_vector_dim
-    batch_axes = [axis for axis in range(len(out)) if axis not in numbers.offset_dims]
+    indexed, vector_axis = numbers.indexed, numbers.vector_axis
+    batch_axes = [axis for axis in range(len(out)) if axis not in numbers.window_axes]
     if is_sorted := flag(op, _SORTED):  # That promise would not hold of padding.
         out = changed(out, {axis: t.bound(extents_of(op.result)[axis]) for axis in batch_axes})
     batch = [out[axis] for axis in batch_axes]
-    for axis, along in zip(
-        numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True
-    ):
+    for axis, along in zip(numbers.table_batch, numbers.indices_batch, strict=True):
         shape[axis] = batch[along - (along > vector_axis)]
     window = [min(t.bound(size), 1) for size in real]
     lasts = [extents[axis] - real[axis] for axis in indexed]
-    for target, axis in gather_windows(op).items():
+    for target, axis in numbers.windows.items():
         out[target] = window[axis] = (
             shape[axis] if real[axis] == extents[axis] else t.bound(real[axis])
         )
@@ -80,24 +77,22 @@ def _broken_by_padding(op: ir.Operation, indices: ir.Value, has_flags: bool) -> 
     if not (padded := padded_axes(indices)):
         return set()
     comes_last = prod(indices.type.shape[: max(padded)]) == 1
-    is_masked = padded.isdisjoint(scatter_numbers(op).scatter_indices_batching_dims)
+    is_masked = padded.isdisjoint(indexing_of(op).indices_batch)
     return {_UNIQUE} if comes_last and is_masked else {_SORTED, _UNIQUE}
 
 
 @tiling_rule("scatter")
 def _scatter(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
-    count, numbers, operands = len(op.results), scatter_numbers(op), list(op.operands)
+    count, numbers, operands = len(op.results), indexing_of(op), list(op.operands)
     inputs, indices, updates = operands[:count], operands[count], operands[count + 1 :]
     extents, real = extents_of(inputs[0]), extents_of(updates[0])
     shape, update_shape = t.shape(inputs[0]), t.shape(updates[0])
-    indexed, vector_axis = numbers.scattered_dims_to_operand_dims, numbers.index_vector_dim
-    windows = scatter_windows(op)
+    indexed, vector_axis = numbers.indexed, numbers.vector_axis
+    windows = numbers.windows
     batch_axes = [axis for axis in range(len(real)) if axis not in windows]
     # A padded update would be work for nothing, and break the op's promises.
     update_shape = changed(update_shape, {axis: t.bound(real[axis]) for axis in batch_axes})
-    for axis, along in zip(
-        numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True
-    ):
+    for axis, along in zip(numbers.table_batch, numbers.indices_batch, strict=True):
         update_shape[batch_axes[along - (along > vector_axis)]] = shape[axis]
     lasts: dict[int, Extent] = {axis: extents[axis] - 1 for axis in indexed}
     partial = [axis for axis, along in windows.items() if real[axis] != extents[along]]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
-from systile_dialect.attributes import flag, integer, kind_of, qualified
+from systile_dialect.attributes import Rules, flag, integer, kind_of
 from systile_dialect.constants import is_constant, uniform_value
 from systile_dialect.dtypes import DType
 from systile_dialect.errors import InputError, UnsupportedOpError
@@ -47,21 +47,13 @@ SHARDED = "systile.sharded"
 
 Shape = tuple[int, ...]
 Rule = Callable[["Tiler", ir.Operation], Sequence[ir.Value]]
-RULES: dict[str, Rule] = {}
+RULES = Rules[Rule]()
+tiling_rule = RULES.register
+"""Registers a rule. It returns the op's own results, retyped, or values to replace them.
+
+A rule never masks: it may assume what its ops' contracts need.
+"""
 _BY_FORM: set[Rule] = set()
-
-
-def tiling_rule(*kinds: str) -> Callable[[Rule], Rule]:
-    """Registers a rule. It returns the op's own results, retyped, or values to replace them.
-
-    A rule never masks: it may assume what its ops' contracts need.
-    """
-
-    def register(rule: Rule) -> Rule:
-        RULES.update((qualified(kind), rule) for kind in kinds)
-        return rule
-
-    return register
 
 
 def by_form(rule: Rule) -> Rule:

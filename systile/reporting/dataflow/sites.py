@@ -8,14 +8,13 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from itertools import groupby, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from systile_dialect.locations import is_library, is_machinery, package_of
+from systile_dialect.locations import frames, is_library, is_machinery, package_of
 from systile_dialect.products import PRODUCTS
 from systile_dialect.traversal import find_all, walk
 
@@ -85,7 +84,7 @@ def _path_and_stack(location: ir.Location) -> tuple[str, list[_Frame]]:
         location = location.child_loc  # The primitive's name stands around the op's.
     if isinstance(location, ir.NameLoc):
         path, location = location.name_str, location.child_loc
-    return path, list(_stack(location))
+    return path, [_Frame(function, at.file, at.line) for at, function in frames(location)]
 
 
 def _scopes(path: str) -> list[str]:
@@ -97,20 +96,8 @@ def _scopes(path: str) -> list[str]:
     return [name for name, _ in groupby(names)]  # Rematerialisation says a name twice.
 
 
-def _functions(frames: list[_Frame]) -> list[str]:
+def _functions(stack: list[_Frame]) -> list[str]:
     """The user's functions, outermost first: the scopes of a program that names none."""
-    names = (frame.function.rpartition("<locals>.")[2] for frame in reversed(frames))
+    names = (frame.function.rpartition("<locals>.")[2] for frame in reversed(stack))
     plain = (name.removesuffix(".__call__") for name in names if name and name[0] != "<")
     return list(dict.fromkeys(plain))
-
-
-def _stack(location: ir.Location) -> Iterator[_Frame]:
-    pending = [(location, "")]
-    while pending:
-        location, function = pending.pop()
-        if isinstance(location, ir.CallSiteLoc):
-            pending += [(location.caller, ""), (location.callee, "")]
-        elif isinstance(location, ir.NameLoc):
-            pending.append((location.child_loc, location.name_str))
-        elif isinstance(location, ir.FileLineColLoc):
-            yield _Frame(function, location.filename, location.start_line)

@@ -7,14 +7,14 @@ from jaxlib.mlir import ir
 from jaxlib.version import __version_info__
 
 from systile_dialect import builder, dtypes
-from systile_dialect.attributes import gather_numbers
+from systile_dialect.attributes import indexing_of
 from systile_dialect.constants import uniform_value
 from systile_dialect.lattice_type import dtype_of, lattice_of, padded_axes
 from systile_dialect.ops import MaskOp
 from systile_dialect.traversal import find_all, producer
 from systile_passes.backends.cpu.library import is_in_combiner, large_padded_reductions
 from systile_passes.base import Pass
-from systile_passes.logical import compared, interpose
+from systile_passes.logical import interpose
 
 HAS_CPU_FAULTS = __version_info__ <= (0, 12, 0)
 _EXTREMA = "stablehlo.maximum", "stablehlo.minimum"
@@ -69,7 +69,7 @@ def _may_divide_by_padding(op: ir.Operation) -> bool:
 def _gathers_one_window(op: ir.Operation) -> bool:
     """Whether XLA may turn a gather from a computed lattice into a dynamic slice."""
     source, indices = op.operands
-    is_single = prod(indices.type.shape) == len(gather_numbers(op).start_index_map)
+    is_single = prod(indices.type.shape) == len(indexing_of(op).indexed)
     return is_single and isinstance(source, ir.OpResult) and bool(lattice_of(source))
 
 
@@ -78,7 +78,7 @@ def _pass_nan_on(extremum: ir.Operation) -> None:
 
     def or_nan(result: ir.Value) -> ir.Value:
         for x in extremum.operands:
-            result = builder.apply("select", compared(x, "NE", x), x, result)
+            result = builder.apply("select", builder.compare(x, "NE", x), x, result)
         return result
 
     if dtypes.kind(dtype_of(extremum.result)) == "float":

@@ -18,9 +18,8 @@ from jaxlib.mlir.dialects import func
 
 from systile_dialect import builder
 from systile_dialect import extent as ex
-from systile_dialect.attributes import integer, integers, keyword
+from systile_dialect.attributes import indexing_of, integer, integers, keyword
 from systile_dialect.custom_calls import CONFIGURATION, SHAPE_OPERANDS, SHARDING_RULE, with_operands
-from systile_dialect.definitions.indexing import gather_windows
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.definitions.transforms import DYNAMIC_FFT
 from systile_dialect.errors import UnsupportedOpError
@@ -158,7 +157,7 @@ def _pad(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
 
 def _gather(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     sizes = list(offsets["slice_sizes"])
-    for target, axis in gather_windows(op).items():
+    for target, axis in indexing_of(op).windows.items():
         sizes[axis] = extents_of(op.result)[target]
     if is_static(sizes):
         return None
