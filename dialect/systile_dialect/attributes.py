@@ -101,14 +101,6 @@ def conv_numbers(op: ir.Operation) -> stablehlo.ConvDimensionNumbers:
     return stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
 
 
-def gather_numbers(op: ir.Operation) -> stablehlo.GatherDimensionNumbers:
-    return stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
-
-
-def scatter_numbers(op: ir.Operation) -> stablehlo.ScatterDimensionNumbers:
-    return stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
-
-
 class Indexing(NamedTuple):
     """The dimension numbers of a gather or a scatter, in the order in which StableHLO takes them.
 
@@ -136,12 +128,12 @@ class Indexing(NamedTuple):
 def indexing_of(op: ir.Operation) -> Indexing:
     """The dimension numbers of a gather or a scatter."""
     if op.name == "stablehlo.scatter":
-        scatter = scatter_numbers(op)
+        scatter = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
         windows = scatter.update_window_dims, scatter.inserted_window_dims
         batch = scatter.input_batching_dims, scatter.scatter_indices_batching_dims
         indexed = scatter.scattered_dims_to_operand_dims
         return Indexing(*windows, *batch, indexed, scatter.index_vector_dim)
-    gather = gather_numbers(op)
+    gather = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     windows = gather.offset_dims, gather.collapsed_slice_dims
     batch = gather.operand_batching_dims, gather.start_indices_batching_dims
     return Indexing(*windows, *batch, gather.start_index_map, gather.index_vector_dim)

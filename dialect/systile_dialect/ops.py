@@ -177,6 +177,10 @@ class MaskOp(DialectOp):
             raise violation(self.op, "C3", f"axes {list(axes)} are not distinct and below {rank}")
 
 
+REPADDING = frozenset(op.NAME for op in (PackOp, UnpackOp, RelayoutOp, MaskOp))
+"""The ops that change only the padding of their operand."""
+
+
 def masks_of(value: ir.Value) -> list[MaskOp]:
     """The masks that read this value."""
     return [MaskOp(user) for user in users(value) if user.name == MaskOp.NAME]

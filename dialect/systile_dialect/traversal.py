@@ -1,6 +1,6 @@
 """Finding one's way around a module."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jaxlib.mlir import ir
 
@@ -78,11 +78,23 @@ def values_of(function: ir.Operation) -> list[ir.Value]:
     return [value for op in (function, *walk(function)) for value in defined_by(op)]
 
 
+def definition(value: ir.Value) -> ir.Operation | None:
+    """The op that defines `value`; None for an argument of a block."""
+    return value.owner.operation if isinstance(value, ir.OpResult) else None
+
+
 def producer(value: ir.Value, name: str) -> ir.Operation | None:
     """The op that defines `value`, if it has this name."""
     if isinstance(value, ir.OpResult) and (op := value.owner.operation).name == name:
         return op
     return None
+
+
+def before_any(names: Collection[str], value: ir.Value) -> ir.Value:
+    """The value as it was before any ops of these names, each of which passes on its operand."""
+    while (op := definition(value)) and op.name in names:
+        value = op.operands[0]
+    return value
 
 
 def users(value: ir.Value) -> list[ir.Operation]:

@@ -13,13 +13,12 @@ from systile_dialect.attributes import integer, integers
 from systile_dialect.constants import is_constant
 from systile_dialect.errors import VerifyError
 from systile_dialect.ops import violation
-from systile_dialect.traversal import body, producer, terminator
+from systile_dialect.traversal import body, definition, producer, terminator
 from systile_passes.base import Pass
 from systile_passes.sparsity.axes import (
     DOT,
     axis_links,
     can_cut,
-    definition,
     followed,
     is_ordinary,
     links_of,

@@ -18,8 +18,7 @@ from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.locations import user_line
 from systile_dialect.products import PRODUCTS
-from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS
-from systile_passes.sparsity.axes import definition
+from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, definition
 
 _MOST_NAMED = 3
 _SAMPLE = 64

@@ -28,8 +28,7 @@ from systile_dialect.attributes import kind_of
 from systile_dialect.dtypes import Array, is_inexact
 from systile_dialect.errors import SystileError
 from systile_dialect.locations import user_line
-from systile_dialect.traversal import TERMINATORS, body, operations, terminator
-from systile_passes.sparsity.axes import definition
+from systile_dialect.traversal import TERMINATORS, body, definition, operations, terminator
 
 _FLOOR = 2.0**-32
 """Times `1 + |x|`: a difference that float64's own rounding may cause."""

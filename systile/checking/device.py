@@ -95,10 +95,7 @@ def _first_wrong_op(runner: Runner, device: Target) -> Divergence | None:
     with end.context, end.location, ir.InsertionPoint(end):
         values = [value for copy in shown.values() for value in copy.results]
         plain = [UnpackOp.build(value) if lattice_of(value) else value for value in values]
-        builder.set_returned(block, plain)
-        builder.update_function_type(exposed.main)
-        if "res_attrs" in exposed.main.attributes:
-            del exposed.main.attributes["res_attrs"]
+        builder.set_results(exposed.main, plain)
     results = iter(_run(exposed, runner.arguments))
     trace = {op: deque([[next(results) for _ in op.results]]) for op in shown}
     return Stepping(runner, trace, _NAMES, device=device).culprit()

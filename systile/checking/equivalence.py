@@ -24,10 +24,9 @@ from systile_dialect import attributes
 from systile_dialect.dtypes import Array
 from systile_dialect.locations import SourceLine, user_line
 from systile_dialect.signature import describe
-from systile_dialect.traversal import body, find_all, terminator
+from systile_dialect.traversal import body, definition, find_all, terminator
 from systile_passes.base import run_passes
 from systile_passes.inlining import inline_calls
-from systile_passes.sparsity.axes import definition
 
 
 def compare(expected: Program, actual: Program, arguments: Sequence[Any]) -> Finding:

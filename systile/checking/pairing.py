@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from jaxlib.mlir import ir
@@ -15,20 +15,20 @@ from jaxlib.mlir import ir
 from systile.checking.running import Runner
 from systile_dialect.constants import read_constant
 from systile_dialect.lattice_type import known_extents
-from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
+from systile_dialect.ops import REPADDING
 from systile_dialect.traversal import (
     CONTROL_FLOW,
     TERMINATORS,
+    before_any,
     body,
     defined_by,
+    definition,
     function_name,
     functions,
     operations,
     terminator,
 )
-from systile_passes.sparsity.axes import definition
 
-_ON_PADDING = frozenset(op.NAME for op in (PackOp, UnpackOp, RelayoutOp, MaskOp))
 _CALLS = frozenset({"func.call", "stablehlo.composite"})
 RUNS_OTHER_OPS = CONTROL_FLOW | _CALLS
 
@@ -121,7 +121,7 @@ class Pairing:
 
     def _number(self, value: ir.Value) -> Hashable:
         """A key that two values share if they are computed in the same way."""
-        value = before_any(_ON_PADDING, value)
+        value = before_any(REPADDING, value)
         if value not in self._numbers:
             self._numbers[value] = function_name(value.owner.owner), value.arg_number
         return self._numbers[value]
@@ -137,16 +137,9 @@ class Pairing:
         return changed if changed or len(op.regions) or op.name in _CALLS else None
 
 
-def before_any(names: Collection[str], value: ir.Value) -> ir.Value:
-    """The value as it was before any ops of these names, each of which passes on its operand."""
-    while (op := definition(value)) and op.name in names:
-        value = op.operands[0]
-    return value
-
-
 def _producer(value: ir.Value) -> ir.Operation | None:
     """The op that computes the real elements of a value."""
-    return definition(before_any(_ON_PADDING, value))
+    return definition(before_any(REPADDING, value))
 
 
 def computing_ops(runner: Runner) -> list[ir.Operation]:
@@ -155,7 +148,7 @@ def computing_ops(runner: Runner) -> list[ir.Operation]:
     def within(parent: ir.Operation) -> Iterable[ir.Operation]:
         for region in parent.regions:
             for op in operations(region.blocks[0]):
-                if op.name not in TERMINATORS | _ON_PADDING:
+                if op.name not in TERMINATORS | REPADDING:
                     yield op
                 if op.name in CONTROL_FLOW:
                     yield from within(op)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from jaxlib.mlir import ir
 
-from systile.checking.pairing import before_any
 from systile.checking.rounding import holds_floats, short_name
 from systile.loading.inputs import Spread
 from systile_dialect import attributes, dtypes
@@ -18,8 +17,14 @@ from systile_dialect.definitions.table import Kind, names_of
 from systile_dialect.lattice_type import dtype_of, known_extents
 from systile_dialect.ops import BindOp
 from systile_dialect.products import PRODUCTS
-from systile_dialect.traversal import CONTROL_FLOW, TERMINATORS, destinations, producer
-from systile_passes.sparsity.axes import definition
+from systile_dialect.traversal import (
+    CONTROL_FLOW,
+    TERMINATORS,
+    before_any,
+    definition,
+    destinations,
+    producer,
+)
 
 _ACTIVATION = Spread(deviation=1.0)
 _NEAR_ZERO = Spread(deviation=0.25)

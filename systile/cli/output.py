@@ -14,6 +14,7 @@ from typing import IO, Any
 from systile.loading.formats import STDIN, name_of, read_file, read_stream
 from systile.progress import PROGRESS
 from systile_dialect.errors import InputError
+from systile_dialect.scopes import setting
 
 
 def read_source(path: str) -> tuple[str, bytes]:
@@ -87,8 +88,5 @@ def progress(stage: str, *, enabled: bool = True) -> Iterator[Callable[[str], No
         redirect_stdout=False,
     ) as display:
         task = display.add_task(stage, count="")
-        token = PROGRESS.set(lambda done, total: display.update(task, count=f"{done}/{total} ops"))
-        try:
+        with setting(PROGRESS, lambda done, all_: display.update(task, count=f"{done}/{all_} ops")):
             yield lambda next_stage: display.update(task, description=next_stage, count="")
-        finally:
-            PROGRESS.reset(token)

@@ -18,14 +18,12 @@ from systile_dialect.lattice_type import extents_of
 from systile_dialect.ops import MaskOp, RelayoutOp
 from systile_dialect.padding import Facts, Fill
 from systile_dialect.signature import ranges_of
-from systile_dialect.traversal import body, enclosing_function, producer
+from systile_dialect.traversal import before_any, body, enclosing_function, producer
 
 
 def _data(value: ir.Value) -> ir.Value:
     """The earliest value that has the same real elements."""
-    while (op := producer(value, MaskOp.NAME) or producer(value, RelayoutOp.NAME)) is not None:
-        value = op.operands[0]
-    return value
+    return before_any((MaskOp.NAME, RelayoutOp.NAME), value)
 
 
 def _is_minus_infinity(value: ir.Value) -> bool:

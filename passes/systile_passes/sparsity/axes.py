@@ -17,8 +17,8 @@ from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.lattice_type import decode, dtype_of, is_static, known_extents
 from systile_dialect.layout import Shape
-from systile_dialect.ops import MaskOp, PackOp, RelayoutOp, UnpackOp
-from systile_dialect.traversal import body
+from systile_dialect.ops import REPADDING
+from systile_dialect.traversal import body, definition
 
 DOT, REDUCE = "stablehlo.dot_general", "stablehlo.reduce"
 SUMS = frozenset({DOT, REDUCE})
@@ -32,7 +32,6 @@ further axes of the result, numbered -1, -2 and so on."""
 _T = TypeVar("_T")
 # The ops whose values the analysis of dead tiles can follow.
 _CUT = ELEMENTWISE | MOVES | SUMS
-_REPADDING = frozenset(kind.NAME for kind in (PackOp, UnpackOp, RelayoutOp, MaskOp))
 # Narrower floats lack infinities, and narrower integers fill only part of NumPy's byte.
 _ORDINARY = frozenset(
     dtype for dtype in dtypes.ALL if dtype.isbuiltin == 1 and dtype.kind != "c"
@@ -55,14 +54,10 @@ def is_float(value: ir.Value) -> bool:
     return dtypes.kind(dtype_of(value)) == "float"
 
 
-def definition(value: ir.Value) -> ir.Operation | None:
-    return value.owner.operation if isinstance(value, ir.OpResult) else None
-
-
 def logical(value: ir.Value) -> ir.Value:
     """The first value that has the same real elements: before any padding or idle conversion."""
     while (op := definition(value)) is not None and (
-        op.name in _REPADDING
+        op.name in REPADDING
         or (op.name == "stablehlo.convert" and op.operands[0].type == value.type)
     ):
         value = op.operands[0]

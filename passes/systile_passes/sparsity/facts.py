@@ -12,6 +12,7 @@ from systile_dialect import dtypes
 from systile_dialect.attributes import dot_axes, integers, keyword, kind_of
 from systile_dialect.dtypes import Array
 from systile_dialect.lattice_type import dtype_of
+from systile_dialect.traversal import definition
 from systile_passes.sparsity import intervals
 from systile_passes.sparsity.axes import (
     DOT,
@@ -19,7 +20,6 @@ from systile_passes.sparsity.axes import (
     REDUCE,
     axis_links,
     combiner_name,
-    definition,
     is_float,
     links_of,
     logical,

@@ -9,12 +9,11 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.attributes import keyword
 from systile_dialect.lattice_type import dtype_of, logical_type
-from systile_dialect.traversal import producer
+from systile_dialect.traversal import definition, producer
 from systile_passes.logical import BOOL, converted
 from systile_passes.sparsity.axes import (
     REDUCE,
     combiner_name,
-    definition,
     is_float,
     is_ordinary,
     links_of,

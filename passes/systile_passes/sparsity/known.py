@@ -19,10 +19,10 @@ from systile_dialect.dtypes import Array
 from systile_dialect.errors import InputError
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.layout import Shape
+from systile_dialect.traversal import definition
 from systile_passes.sparsity.axes import (
     REDUCE,
     combiner_name,
-    definition,
     is_ordinary,
     links_of,
     logical,

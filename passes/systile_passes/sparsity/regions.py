@@ -8,14 +8,13 @@ from jaxlib.mlir import ir
 
 from systile_dialect.collecting import reachable
 from systile_dialect.constants import is_constant
-from systile_dialect.traversal import operations, users
+from systile_dialect.traversal import definition, operations, users
 from systile_passes.sparsity.axes import (
     DOT,
     REDUCE,
     SUMS,
     axis_links,
     can_cut,
-    definition,
     followed,
     links_of,
     shape_of,

@@ -13,16 +13,8 @@ from systile_dialect.orders import chosen_layout
 from systile_dialect.products import product_of
 from systile_dialect.target import Target
 from systile_dialect.timing import kernel_seconds, traffic_of
-from systile_dialect.traversal import users
-from systile_passes.sparsity.axes import (
-    REDUCE,
-    SUMS,
-    definition,
-    followed,
-    is_float,
-    links_of,
-    shape_of,
-)
+from systile_dialect.traversal import definition, users
+from systile_passes.sparsity.axes import REDUCE, SUMS, followed, is_float, links_of, shape_of
 from systile_passes.sparsity.costs import Strip
 from systile_passes.sparsity.regions import Region
 from systile_passes.sparsity.windows import Runs, seen_through
