@@ -17,6 +17,7 @@ from tools.benchmark.groups import group, with_mean
 from tools.benchmark.timing import Row, race, seconds
 
 _TARGET = "tpu-v5e"
+_COMPILES = 2
 _PEAK = """
 import re, sys, jax, systile
 from pathlib import Path
@@ -43,7 +44,7 @@ def default_target(models: Path) -> Iterator[Row]:
     )
 
 
-def _lower(source: Path | str) -> None:
+def _lower(source: Path | str | Program) -> None:
     systile.load(source).tile(_TARGET).lower()
 
 
@@ -68,11 +69,15 @@ def _chain(count: int) -> str:
 
 @group("compiler")
 def compiler(models: Path) -> Iterator[Row]:
-    def against_xla(path: Path) -> Row:
-        sides = partial(_lower, path), partial(_compile, systile.load(path))
-        return Row(path.stem, "XLA's compile", *race(*sides, budget=0, rounds=2, warm=False))
+    def against_xla(path: Path, is_loaded: bool) -> Row:
+        # Each turn gets a program of its own, as a program keeps what the passes made of it.
+        sources = [systile.load(path) if is_loaded else path for _ in range(_COMPILES)]
+        sides = lambda: _lower(sources.pop()), partial(_compile, systile.load(path))
+        work = f"{path.stem}: {'the passes' if is_loaded else 'loading and the passes'}"
+        return Row(work, "XLA's compile", *race(*sides, budget=0, rounds=_COMPILES, warm=False))
 
-    yield from with_mean(map(against_xla, sorted(models.glob("*.mlir"))))
+    for is_loaded in (True, False):
+        yield from with_mean(against_xla(path, is_loaded) for path in sorted(models.glob("*.mlir")))
     short, long = (seconds(partial(_lower, _chain(count))) / count for count in (5_000, 100_000))
     yield Row("one op of 100,000", "one op of 5,000", long, short)
 
