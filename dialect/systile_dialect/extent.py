@@ -139,10 +139,7 @@ def as_line(extent: Extent) -> tuple[str, int, int] | None:
 
 
 def product(extents: Iterable[Extent]) -> Extent:
-    total: Extent = 1
-    for extent in extents:
-        total = total * extent
-    return total
+    return reduce(operator.mul, extents, 1)
 
 
 def floordiv(dividend: Extent, divisor: Extent) -> Extent:
@@ -279,12 +276,8 @@ def compute(extent: Extent, sizes: Mapping[str, Any], xp: Any) -> Any:
             return left // right
         return xp.where(right == 0, 0, left // xp.where(right == 0, 1, right))
 
-    total: Any = 0
-    for factors, term in terms(extent).items():
-        for each in factors:
-            term = term * factor(each)
-        total = total + term
-    return total
+    each_term = terms(extent).items()
+    return sum(math.prod(map(factor, monomial), start=scale) for monomial, scale in each_term)
 
 
 def symbols(*extents: Extent) -> set[str]:

@@ -23,6 +23,8 @@ class _Tpu(NamedTuple):
     units: int
     megahertz: float
     narrow_types: tuple[str, ...] = ()
+    memory: tuple[float, int] | None = None
+    """What the passes weigh: HBM's GB/s, and the MiB on the chip."""
 
 
 _INTEGERS = ("s4", "s8", "u4", "u8")
@@ -32,32 +34,17 @@ _FP8 = ("f8e4m3fn", "f8e5m2")
 # A copy of JAX's geometry, so that tiling need not wait to import it. A test compares the two.
 # Clocks are not published from v6e on: those are the ones at which the arrays reach the bf16 peak.
 _TPUS = {
-    "v2": _Tpu(2, 8, 128, 1, 700),
-    "v3": _Tpu(3, 8, 128, 2, 940),
-    "v4i": _Tpu(4, 8, 128, 4, 1050),
-    "v4": _Tpu(4, 8, 128, 8, 1050),
-    "v5e": _Tpu(5, 8, 128, 4, 1500, _V5_TYPES),
-    "v5p": _Tpu(5, 8, 128, 8, 1750, _V5_TYPES),
-    "v6e": _Tpu(6, 8, 256, 2, 3510, _V5_TYPES),
-    "7": _Tpu(7, 8, 256, 2, 4406, _FP8),
-    "7x": _Tpu(7, 8, 256, 2, 4406, _FP8),
-    "8i": _Tpu(8, 8, 256, 2, 2100, _FP8),
-    "8t": _Tpu(8, 16, 256, 2, 3800, _FP8),
-}
-
-# Likewise for what the passes weigh: HBM's GB/s, and the MiB on the chip.
-_TPU_MEMORIES = {
-    "v2": (358, 16),
-    "v3": (412.5, 16),
-    "v4i": (614, 16),
-    "v4": (1230, 32),
-    "v5e": (820, 128),
-    "v5p": (2460, 128),
-    "v6e": (1640, 128),
-    "7": (3700, 64),
-    "7x": (3700, 64),
-    "8i": (4300, 192),
-    "8t": (6400, 128),
+    "v2": _Tpu(2, 8, 128, 1, 700, memory=(358, 16)),
+    "v3": _Tpu(3, 8, 128, 2, 940, memory=(412.5, 16)),
+    "v4i": _Tpu(4, 8, 128, 4, 1050, memory=(614, 16)),
+    "v4": _Tpu(4, 8, 128, 8, 1050, memory=(1230, 32)),
+    "v5e": _Tpu(5, 8, 128, 4, 1500, _V5_TYPES, memory=(820, 128)),
+    "v5p": _Tpu(5, 8, 128, 8, 1750, _V5_TYPES, memory=(2460, 128)),
+    "v6e": _Tpu(6, 8, 256, 2, 3510, _V5_TYPES, memory=(1640, 128)),
+    "7": _Tpu(7, 8, 256, 2, 4406, _FP8, memory=(3700, 64)),
+    "7x": _Tpu(7, 8, 256, 2, 4406, _FP8, memory=(3700, 64)),
+    "8i": _Tpu(8, 8, 256, 2, 2100, _FP8, memory=(4300, 192)),
+    "8t": _Tpu(8, 16, 256, 2, 3800, _FP8, memory=(6400, 128)),
 }
 
 # Versions as `device_kind` and Google's documentation also spell them.
@@ -158,8 +145,9 @@ class MemoryFigures(NamedTuple):
 
 def memory_figures(target: Target) -> MemoryFigures:
     """Two of `target.figures`, without the wait for JAX's table."""
-    if isinstance(target.hardware, str) and target.hardware in _TPU_MEMORIES:
-        gigabytes_per_second, mebibytes = _TPU_MEMORIES[target.hardware]
+    tpu = _TPUS.get(target.hardware) if isinstance(target.hardware, str) else None
+    if tpu and tpu.memory:
+        gigabytes_per_second, mebibytes = tpu.memory
         return MemoryFigures(gigabytes_per_second * 1e9, mebibytes << 20)
     return MemoryFigures(target.figures.hbm_bytes_per_second, target.figures.vmem_bytes)
 
