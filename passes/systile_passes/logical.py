@@ -159,6 +159,15 @@ def sorted_by(keys: ir.Value, values: ir.Value) -> ir.Value:
     return op.results[1]
 
 
+def branch(selector: ir.Value, types: Sequence[ir.Type], *ways: Callable[[], Values]) -> Values:
+    """The results of an `if` on a truth, or a `case` on an index, between what `ways` build."""
+    name = "if" if dtype_of(selector) == BOOL else "case"
+    op = builder.create_op(name, types, [selector], len(ways))
+    for region, way in zip(op.regions, ways, strict=True):
+        builder.write_region(region, [], way)
+    return list(op.results)
+
+
 def while_loop(
     starts: Values, goes_on: Callable[..., ir.Value], trip: Callable[..., Values]
 ) -> ir.Operation:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
@@ -11,10 +10,9 @@ from systile_dialect.attributes import flag, indexing_of, integers
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type, padded_axes
 from systile_dialect.ops import ExtentOp
-from systile_dialect.traversal import body
-from systile_passes.logical import BOOL, INDEX, changed
-from systile_passes.tiling.flags import flag_combiner
-from systile_passes.tiling.placing import convert, like, sizes, spread
+from systile_passes.logical import INDEX, changed
+from systile_passes.tiling.flags import with_flags
+from systile_passes.tiling.placing import like, sizes, spread
 from systile_passes.tiling.tiler import Tiler, tiling_rule
 
 _SORTED, _UNIQUE = "indices_are_sorted", "unique_indices"
@@ -24,7 +22,9 @@ def _fit_indices(t: Tiler, indices: ir.Value, vector_axis: int, batch: Sequence[
     """The indices with this padded batch shape, in a type that holds any padded size."""
     vector = [t.exact(e, "an index vector") for e in extents_of(indices)[vector_axis:][:1]]
     indices = t.fit(indices, [*batch[:vector_axis], *vector, *batch[vector_axis:]])
-    return indices if dtypes.bits(dtype_of(indices)) >= 32 else convert(t, indices, INDEX)
+    if dtypes.bits(dtype_of(indices)) >= 32:
+        return indices
+    return t.emit("convert", [indices], extents_of(indices), indices.type.shape, INDEX)
 
 
 def _limits(t: Tiler, indices: ir.Value, vector_axis: int, lasts: Sequence[Extent]) -> ir.Value:
@@ -116,9 +116,4 @@ def _scatter(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         del op.attributes[promise]
     if not needs_flags:
         return t.retype(op, [*inputs, indices, *updates], shape)
-    inputs.append(t.splat(np.True_, inputs[0]))
-    updates.append(t.splat(np.True_, updates[0]))
-    types = [t.type(extents, dtype, shape) for dtype in (*map(dtype_of, op.results), BOOL)]
-    operands = [*inputs, indices, *updates]
-    flagged = builder.create_op("scatter", types, operands, 1, **builder.attributes_of(op))
-    return flag_combiner(flagged, body(op))
+    return with_flags(t, op, [*inputs, indices, *updates], shape, **builder.attributes_of(op))

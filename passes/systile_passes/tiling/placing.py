@@ -12,7 +12,7 @@ from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of, logical_type
 from systile_dialect.ops import ExtentOp
 from systile_dialect.traversal import producer
-from systile_passes.logical import BOOL, INDEX, index_constant
+from systile_passes.logical import BOOL, INDEX, converted, index_constant
 from systile_passes.tiling.tiler import Declined, Tiler
 
 
@@ -46,12 +46,6 @@ def index_scalar(start: Start) -> ir.Value:
     return ExtentOp.build((start,), logical_type((), INDEX))
 
 
-def convert(t: Tiler, value: ir.Value, dtype: dtypes.DType) -> ir.Value:
-    if dtype_of(value) == dtype:
-        return value
-    return t.emit("convert", [value], extents_of(value), value.type.shape, dtype)
-
-
 def like(t: Tiler, name: str, *operands: ir.Value, **attributes: Any) -> ir.Value:
     """An elementwise op on lattices of one shape. The last operand gives the result's type."""
     last = operands[-1]
@@ -71,9 +65,9 @@ def clamped(t: Tiler, start: ir.Value, last: Extent) -> Start:
         return 0
     if (known := uniform_value(start)) is not None:
         return t.ranges.minimum(max(int(known), 0), last)
-    wide = start if dtypes.bits(dtype_of(start)) >= 32 else convert(t, start, INDEX)
-    low, high = (convert(t, index_scalar(end), dtype_of(wide)) for end in (0, last))
-    return Runtime(convert(t, like(t, "clamp", low, wide, high), INDEX), t.bound(last))
+    wide = start if dtypes.bits(dtype_of(start)) >= 32 else converted(start, INDEX)
+    low, high = (converted(index_scalar(end), dtype_of(wide)) for end in (0, last))
+    return Runtime(converted(builder.apply("clamp", low, wide, high), INDEX), t.bound(last))
 
 
 def current_shape(t: Tiler, value: ir.Value) -> list[int]:
@@ -133,7 +127,7 @@ def frame(
     reach: list[Extent] = []
     for low, high, extent in zip(lows, most, extents, strict=True):
         if isinstance(low, Runtime):
-            backs.append(Runtime(like(t, "subtract", index_scalar(high), low.value), high))
+            backs.append(Runtime(builder.apply("subtract", index_scalar(high), low.value), high))
             reach.append(high + extent)
         else:
             backs.append(high - low)

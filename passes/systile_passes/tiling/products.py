@@ -15,13 +15,7 @@ from systile_dialect.target import Role
 from systile_passes.logical import changed
 from systile_passes.shapes.rules import with_padding
 from systile_passes.tiling.placing import cut, sizes
-from systile_passes.tiling.sliding import (
-    padding_attribute,
-    positions,
-    room,
-    with_edges,
-    with_static_edges,
-)
+from systile_passes.tiling.sliding import positions, room, window_attributes, with_static_edges
 from systile_passes.tiling.tiler import Declined, Tiler, by_form, tiling_rule
 from systile_passes.tiling.whole.correlation import correlate
 
@@ -80,20 +74,14 @@ def _convolution(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     fill, extents = zero(dtype_of(lhs)), extents_of(op.result)
     if fill is None:
         raise Declined("its element type has no zero")
-    spatial = numbers.input_spatial_dimensions
-    dynamic = {i: window for i, window in enumerate(each) if not is_static([window.size])}
-    if dynamic:
-        if "window_reversal" in op.attributes and any(op.attributes["window_reversal"]):
-            raise Declined("its kernel is dynamic and reversed")
-        lhs = with_edges(t, lhs, fill, {spatial[i]: window for i, window in dynamic.items()})
-        each = changed(
-            each, {i: w._replace(low=0, high=0, base_dilation=1) for i, w in dynamic.items()}
-        )
-    lhs, each = with_static_edges(t, lhs, fill, each, spatial)
+    dynamic = [i for i, window in enumerate(each) if not is_static([window.size])]
+    if dynamic and any(op.attributes.get("window_reversal", ())):
+        raise Declined("its kernel is dynamic and reversed")
+    lhs, each = with_static_edges(t, lhs, fill, each, numbers.input_spatial_dimensions)
     outputs = ex.product(extents[numbers.output_spatial_dimensions[i]] for i in dynamic)
     if not isinstance(outputs, int) or outputs > _MOST_OUTPUTS:
         return [correlate(t, op, lhs, each)]
-    return [_by_output(t, op, lhs, each, extents, list(dynamic))]
+    return [_by_output(t, op, lhs, each, extents, dynamic)]
 
 
 def _by_output(
@@ -161,11 +149,6 @@ def _convolve(
         is_fixed = is_static([window.size])
         left[axis] = room(t, window, left[axis], extents[target]) if is_fixed else right[tap]
         out[target] = positions(t, window._replace(size=right[tap]), left[axis])
-    attributes = builder.attributes_of(op) | {
-        "window_strides": [window.stride for window in each],
-        "lhs_dilation": [window.base_dilation for window in each],
-        "rhs_dilation": [window.dilation for window in each],
-        "padding": padding_attribute(each),
-    }
+    attributes = builder.attributes_of(op) | window_attributes(each, convolves=True)
     operands = [t.fit(lhs, left), t.fit(rhs, right)]
     return t.emit("convolution", operands, extents, out, dtype, **attributes)

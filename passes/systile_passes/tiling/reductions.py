@@ -16,10 +16,10 @@ from systile_dialect.lattice_type import dtype_of, extents_of, is_static
 from systile_dialect.traversal import body, called_body
 from systile_passes.logical import BOOL, changed
 from systile_passes.shapes.rules import given_windows
-from systile_passes.tiling.flags import flag_combiner
+from systile_passes.tiling.flags import flag_combiner, with_flags
 from systile_passes.tiling.inits import require_harmless_inits
 from systile_passes.tiling.placing import cut, sizes
-from systile_passes.tiling.sliding import padding_attribute, positions, room, with_static_edges
+from systile_passes.tiling.sliding import positions, room, window_attributes, with_static_edges
 from systile_passes.tiling.tiler import Declined, Tiler, by_form, tiling_rule
 
 
@@ -39,12 +39,7 @@ def _reduce(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     inputs = [t.fit(value, shape) for value in operands[:count]]
     if not reads_padding or has_neutral:
         return t.retype(op, inputs, kept)
-    inputs.append(t.splat(np.True_, inputs[0]))
-    inits = [*operands[count:], builder.constant(np.True_)]
-    held = [*map(dtype_of, op.results), BOOL]
-    types = [t.type(extents_of(op.results[0]), dtype, kept) for dtype in held]
-    flagged = builder.create_op("reduce", types, [*inputs, *inits], 1, dimensions=axes)
-    return flag_combiner(flagged, body(op))
+    return with_flags(t, op, [*inputs, *operands[count:]], kept, dimensions=axes)
 
 
 def _over_storage(window: Window, extent: Extent, padded: int) -> Window:
@@ -109,10 +104,7 @@ def _reduce_window(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
         [*(t.fit(value, shape) for value, _ in moved), *inits],
         1,
         window_dimensions=[window.size for window in each],
-        window_strides=[window.stride for window in each],
-        base_dilations=[window.base_dilation for window in each],
-        window_dilations=[window.dilation for window in each],
-        padding=padding_attribute(each),
+        **window_attributes(each, convolves=False),
     )
     if is_flagged:
         return flag_combiner(pooled, combine)

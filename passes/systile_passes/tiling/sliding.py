@@ -7,9 +7,8 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect.attributes import Window
-from systile_dialect.dtypes import Array
 from systile_dialect.extent import Extent
-from systile_dialect.lattice_type import extents_of
+from systile_dialect.lattice_type import extents_of, is_static
 from systile_passes.logical import changed
 from systile_passes.tiling.placing import frame
 from systile_passes.tiling.tiler import Tiler
@@ -27,11 +26,17 @@ def room(t: Tiler, window: Window, size: int, outputs: Extent) -> int:
     return max(size, t.exact((reach - 2) // window.base_dilation + 2, "a window"))
 
 
-def padding_attribute(each: Sequence[Window]) -> Array:
-    return np.array([(window.low, window.high) for window in each], np.int64).reshape(-1, 2)
+def window_attributes(each: Sequence[Window], *, convolves: bool) -> dict[str, Any]:
+    """How a convolution, or else a reduce_window, says all but the sizes of these windows."""
+    return {
+        "window_strides": [window.stride for window in each],
+        "lhs_dilation" if convolves else "base_dilations": [w.base_dilation for w in each],
+        "rhs_dilation" if convolves else "window_dilations": [w.dilation for w in each],
+        "padding": np.array([(w.low, w.high) for w in each], np.int64).reshape(-1, 2),
+    }
 
 
-def with_edges(t: Tiler, value: ir.Value, fill: Any, along: dict[int, Window]) -> ir.Value:
+def _with_edges(t: Tiler, value: ir.Value, fill: Any, along: dict[int, Window]) -> ir.Value:
     """`value` with the padding and base dilation of some axes' windows made real."""
     old, none = extents_of(value), [0] * value.type.rank
     new = {
@@ -50,14 +55,15 @@ def with_static_edges(
     """The same windows with constant padding, as StableHLO's static ops need.
 
     More padding after the end only adds windows that are not real. Padding before the start moves
-    every window, so a dynamic amount goes into the value itself.
+    every window, so a dynamic amount goes into the value itself. So does all the padding of a
+    window whose size is dynamic.
     """
     along = dict(zip(axes, each, strict=True))
-    moved = {axis: window for axis, window in along.items() if not isinstance(window.low, int)}
+    moved = {axis: w for axis, w in along.items() if not is_static([w.low, w.size])}
     static = [
         window._replace(low=0, high=0, base_dilation=1)
         if axis in moved
         else window._replace(high=int(t.ranges.of(window.high)[1]))
         for axis, window in along.items()
     ]
-    return (with_edges(t, value, fill, moved) if moved else value), static
+    return (_with_edges(t, value, fill, moved) if moved else value), static

@@ -4,10 +4,8 @@ A static axis is ranked with no padding. The padding of a dynamic one gets a val
 Only where no such value is known are the real elements flagged, by one more operand.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
 from jaxlib.mlir import ir
 
 from systile_dialect import builder, dtypes
@@ -15,22 +13,12 @@ from systile_dialect.attributes import integer
 from systile_dialect.comparators import sentinels
 from systile_dialect.definitions.reductions import ties_are_alike
 from systile_dialect.extent import Extents
-from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of, logical_type
+from systile_dialect.lattice_type import dtype_of, extents_of, lattice_of
 from systile_dialect.traversal import body
-from systile_passes.logical import INDEX, Values, changed
-from systile_passes.tiling.flags import flag_comparator
+from systile_passes.logical import INDEX, Values, branch, changed
+from systile_passes.tiling.flags import flagged_sort
 from systile_passes.tiling.placing import cut, frame, index_scalar, like, spread
 from systile_passes.tiling.tiler import Tiler, tiling_rule
-
-
-def _flagged_sort(
-    t: Tiler, inputs: Values, before: Callable[[Values], ir.Value], **attributes: Any
-) -> Values:
-    operands = [*inputs, t.splat(np.True_, inputs[0])]
-    sort = builder.create_op("sort", [value.type for value in operands], operands, 1, **attributes)
-    scalars = [logical_type((), dtype_of(value)) for value in inputs for _ in range(2)]
-    flag_comparator(sort, scalars, before)
-    return list(sort.results)[:-1]
 
 
 def _tight_shape(t: Tiler, value: ir.Value, axis: int) -> list[int]:
@@ -55,7 +43,7 @@ def _sort(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     def before(pairs: Values) -> ir.Value:
         return builder.copy_block(body(op), pairs)[0]
 
-    return _flagged_sort(t, inputs, before, **builder.attributes_of(op))
+    return flagged_sort(t, inputs, before, **builder.attributes_of(op))
 
 
 @tiling_rule("chlo.top_k", "@stablehlo.dynamic_top_k")
@@ -77,11 +65,8 @@ def _top_k(t: Tiler, op: ir.Operation) -> Sequence[ir.Value]:
     # But a NaN with a sign ranks lower still. Where one was due, padding has taken its place.
     ends = spread(t, index_scalar(extents[axis]), best[1])
     strays = like(t, "compare", best[1], ends, comparison_direction=builder.direction("GE"))
-    branch = builder.create_op("if", types, [builder.fold("or", strays, False)], 2)
-    by_sorting, as_found = branch.regions
-    builder.write_region(by_sorting, [], lambda: _by_sorting(t, source, wanted, types[0].shape))
-    builder.write_region(as_found, [], lambda: best)
-    return list(branch.results)
+    any_stray, padded = builder.fold("or", strays, False), types[0].shape
+    return branch(any_stray, types, lambda: _by_sorting(t, source, wanted, padded), lambda: best)
 
 
 def _by_sorting(t: Tiler, source: ir.Value, wanted: Extents, padded: Sequence[int]) -> Values:
@@ -92,5 +77,5 @@ def _by_sorting(t: Tiler, source: ir.Value, wanted: Extents, padded: Sequence[in
         return builder.compare(pairs[0], "GT", pairs[1], total=True)
 
     places = t.emit("iota", [], extents, shape, INDEX, iota_dimension=axis)
-    ranked = _flagged_sort(t, [source, places], greater, dimension=axis, is_stable=True)
+    ranked = flagged_sort(t, [source, places], greater, dimension=axis, is_stable=True)
     return [t.fit(cut(t, value, [0] * len(shape), wanted), padded) for value in ranked]

@@ -15,7 +15,7 @@ from systile_dialect.traversal import body, operations, producer, terminator
 from systile_passes.backends.cpu.squeezing import drop_unit_axes
 from systile_passes.base import Pass
 from systile_passes.logical import INDEX, changed, index_constant, window_of, with_window
-from systile_passes.sparsity.axes import DOT, carried_links_of, shape_of
+from systile_passes.sparsity.axes import DOT, axis_links, carried_links_of, shape_of
 from systile_passes.sparsity.marks import shortcuts
 
 _FEWEST_ROWS = 256
@@ -125,9 +125,7 @@ def _most_turns(axes: dict[ir.Value, int]) -> Iterator[int]:
     """
     for value, axis in axes.items():
         if (op := value.owner.operation).name == DOT:
-            for operand, side, link in zip(
-                op.operands, dot_axes(op), carried_links_of(op) or [], strict=True
-            ):
+            for operand, side, link in zip(op.operands, dot_axes(op), axis_links(op), strict=True):
                 if link.get(axis) in side.free:
                     yield prod(shape_of(operand)[a] for a in side.free) // _FEWEST_ROWS
 
@@ -142,7 +140,7 @@ def _wrap(
 ) -> tuple[list[ir.Operation], ir.Operation]:
     """Moves `ops` into a new loop. Returns those that may move on, and the first op after them."""
     scalar, types = logical_type((), INDEX), [value.type for value in results]
-    links = {op.result: carried_links_of(op) or [] for op in ops if op.result in axes}
+    links = {op.result: axis_links(op) for op in ops if op.result in axes}
     with ir.InsertionPoint(end):
         zero, stride, stop = map(index_constant, (0, step, step * count))
         blanks = [builder.constant(dtype_of(value).type(0), value.type) for value in results]

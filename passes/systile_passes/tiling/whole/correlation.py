@@ -14,10 +14,10 @@ from systile_dialect import extent as ex
 from systile_dialect.attributes import Window, conv_numbers, integer
 from systile_dialect.dtypes import DType
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
-from systile_passes.logical import window_of
-from systile_passes.tiling.sliding import padding_attribute, positions
+from systile_passes.logical import Values, branch, while_loop, window_of
+from systile_passes.tiling.sliding import positions, window_attributes
 from systile_passes.tiling.tiler import Tiler
-from systile_passes.tiling.whole.dense import Dense, size, write_region
+from systile_passes.tiling.whole.dense import Dense, size
 from systile_passes.tiling.whole.storage import filled, trimmed
 
 
@@ -30,10 +30,9 @@ def correlate(t: Tiler, op: ir.Operation, lhs: ir.Value, each: Sequence[Window])
     if not dtypes.has_nan(c.input.dtype):
         return trimmed(t, c.sliding(), op.result)
     is_spoilt = (~(c.input - c.input).equals(0)).sum(*range(c.input.rank))
-    choice = builder.create_op("if", [logical_type(c.shape, c.dtype)], [is_spoilt.value], 2)
-    write_region(choice, 0, [], lambda: [c.tap_by_tap()])
-    write_region(choice, 1, [], lambda: [c.sliding()])
-    return trimmed(t, Dense(choice.result), op.result)
+    ways = (lambda: [c.tap_by_tap().value]), (lambda: [c.sliding().value])
+    (result,) = branch(is_spoilt.value, [logical_type(c.shape, c.dtype)], *ways)
+    return trimmed(t, Dense(result), op.result)
 
 
 class _Correlation:
@@ -41,16 +40,13 @@ class _Correlation:
         self.op, self.windows, self.dtype = op, each, dtype_of(op.result)
         numbers, rhs = conv_numbers(op), op.operands[1]
         left, right, self.shape = ([*map(t.bound, extents_of(v))] for v in (lhs, rhs, op.result))
-        depth, kernel_depth = (
-            numbers.input_feature_dimension,
-            numbers.kernel_input_feature_dimension,
-        )
         batch, features = numbers.input_batch_dimension, numbers.kernel_output_feature_dimension
+        depth = numbers.input_feature_dimension
         groups = [integer(op, f"{name}_group_count", 1) for name in ("feature", "batch")]
         for count, axis in zip(groups, (depth, batch), strict=True):
             if count > 1:
                 t.exact(extents_of(lhs)[axis] * extents_of(rhs)[features], "a grouped axis")
-        left[depth] = right[kernel_depth] * groups[0]
+        left[depth] = right[numbers.kernel_input_feature_dimension] * groups[0]
         self.shape[numbers.output_batch_dimension] = left[batch] // groups[1]
         self.shape[numbers.output_feature_dimension] = right[features]
         self.axes = numbers.input_spatial_dimensions, numbers.kernel_spatial_dimensions
@@ -63,10 +59,8 @@ class _Correlation:
         self.input, self.kernel = filled(t, lhs, left), filled(t, rhs, right)
 
     def _convolve(self, lhs: Dense, rhs: Dense, dtype: DType) -> Dense:
-        attributes = builder.attributes_of(self.op) | {
-            "lhs_dilation": [window.base_dilation for window in self.windows],
-            "padding": padding_attribute(self.windows),
-        }
+        sliding = window_attributes(self.windows, convolves=True)
+        attributes = builder.attributes_of(self.op) | sliding
         result = logical_type(self.shape, dtype)
         return Dense(builder.create("convolution", result, lhs.value, rhs.value, **attributes))
 
@@ -78,10 +72,11 @@ class _Correlation:
         total = logical_type(self.shape, wide)
         count = size(ex.product(w.size for w in self.windows if not is_static([w.size])))
         starts = [size(0).value, builder.constant(wide.type(0), total)]
-        types = [value.type for value in starts]
-        loop = builder.create_op("while", types, starts, 2)
-        write_region(loop, 0, types, lambda tap, _: [tap < count])
-        write_region(loop, 1, types, lambda tap, so_far: [tap + 1, so_far + self._tap(tap, wide)])
+
+        def trip(tap: ir.Value, so_far: ir.Value) -> Values:
+            return [(Dense(tap) + 1).value, (Dense(so_far) + self._tap(Dense(tap), wide)).value]
+
+        loop = while_loop(starts, lambda tap, _: (Dense(tap) < count).value, trip)
         return Dense(loop.results[1]).astype(self.dtype)
 
     def _tap(self, number: Dense, dtype: DType) -> Dense:

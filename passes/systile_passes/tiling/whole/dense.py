@@ -161,12 +161,3 @@ def where(condition: Dense, chosen: Any, otherwise: Any) -> Dense:
 
 def as_complex(real: Dense, imaginary: Any) -> Dense:
     return elementwise("complex", real, imaginary, dtype=np.result_type(real.dtype, np.complex64))
-
-
-def write_region(
-    op: ir.Operation, index: int, types: Sequence[ir.Type], write: Callable[..., Sequence[Dense]]
-) -> None:
-    """Fills an empty region with what `write` emits, given arguments of these types."""
-    builder.write_region(
-        op.regions[index], types, lambda *given: [x.value for x in write(*map(Dense, given))]
-    )

@@ -8,7 +8,7 @@ from systile_dialect.lattice_type import extents_of
 from systile_dialect.traversal import called_body
 from systile_passes.logical import Values
 from systile_passes.tiling.tiler import Declined, Tiler, tiling_rule
-from systile_passes.tiling.whole.dense import Dense, size, where, write_region
+from systile_passes.tiling.whole.dense import Dense, size, where
 from systile_passes.tiling.whole.storage import filled, has_static_shapes, trimmed
 
 
@@ -25,10 +25,7 @@ def _approx_top_k(t: Tiler, op: ir.Operation) -> Values:
     operands = [where(is_real, x, Dense(init)).value for x, init in zip(rows, inits, strict=True)]
     types = [value.type for value in operands]
     sort = builder.create_op("sort", types, operands, 1, dimension=axis, is_stable=True)
-    comparator = called_body(op)
-
-    def before(*pairs: Dense) -> list[Dense]:
-        return list(map(Dense, builder.copy_block(comparator, [each.value for each in pairs])))
-
-    write_region(sort, 0, [argument.type for argument in comparator.arguments], before)
+    before = called_body(op)
+    scalars = before.arguments.types
+    builder.write_region(sort.regions[0], scalars, lambda *xs: builder.copy_block(before, xs))
     return [trimmed(t, Dense(x), like) for x, like in zip(sort.results, op.results, strict=True)]

@@ -19,10 +19,10 @@ from systile_dialect.custom_calls import (
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, is_static, logical_type
 from systile_dialect.traversal import is_used
-from systile_passes.logical import Values
+from systile_passes.logical import Values, branch
 from systile_passes.tiling.placing import cut, frame
 from systile_passes.tiling.tiler import Declined, Tiler
-from systile_passes.tiling.whole.dense import Dense, size, where, write_region
+from systile_passes.tiling.whole.dense import Dense, size, where
 
 Case = tuple[Dense, Mapping[str, int]]
 """A condition, and the sizes to enlarge to where it holds."""
@@ -121,17 +121,15 @@ class Enlarged:
         """Applies `method` to the one operand, at the sizes of the case that holds at run time."""
         operand, types, index = self.operand(0), self._result_types(), size(0)
 
-        def at(sizes: Mapping[str, int]) -> list[Dense]:
+        def at(sizes: Mapping[str, int]) -> Values:
             self.sizes.update(sizes)
             results = method(operand.fitted(self._shape(self._operands[0], self.axes.operands[0])))
-            return [each.fitted(type_.shape) for each, type_ in zip(results, types, strict=True)]
+            return [x.fitted(type_.shape).value for x, type_ in zip(results, types, strict=True)]
 
         for number, (holds, _) in enumerate(cases):
             index = where(holds, number, index)
-        choice = builder.create_op("case", types, [index.value], len(cases))
-        for number, (_, sizes) in enumerate(cases):
-            write_region(choice, number, [], partial(at, sizes))
-        return list(map(Dense, choice.results))
+        ways = (partial(at, sizes) for _, sizes in cases)
+        return list(map(Dense, branch(index.value, types, *ways)))
 
     def __call__(self, *operands: Dense, **changes: Any) -> list[Dense]:
         """Emits the op itself, with these attributes changed."""
