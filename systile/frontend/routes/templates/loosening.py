@@ -18,7 +18,7 @@ from jaxlib.mlir.dialects import func
 
 from systile_dialect import builder
 from systile_dialect import extent as ex
-from systile_dialect.attributes import indexing_of, integer, integers, keyword
+from systile_dialect.attributes import Rules, indexing_of, integer, integers, keyword
 from systile_dialect.custom_calls import CONFIGURATION, SHAPE_OPERANDS, SHARDING_RULE, with_operands
 from systile_dialect.definitions.table import axes_of
 from systile_dialect.definitions.transforms import DYNAMIC_FFT
@@ -27,7 +27,7 @@ from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, is_static, logical_type
 from systile_dialect.locations import user_line
 from systile_dialect.ops import ExtentOp
-from systile_dialect.traversal import body, operations
+from systile_dialect.traversal import body, terminator
 from systile_passes.expose_edges import can_expose, with_exposed_edges
 from systile_passes.logical import INDEX, converted, spread
 from systile_passes.shapes.emitting import stacked
@@ -92,6 +92,7 @@ class Loosener:
 
 Replacement = Sequence[ir.Value] | None
 """None if the op stays."""
+_RULES = Rules[Callable[[Loosener, ir.Operation, Offsets], Replacement]]()
 
 
 def _renamed(op: ir.Operation, name: str, *sizes: ir.Value, drop: str = "") -> Replacement:
@@ -100,11 +101,13 @@ def _renamed(op: ir.Operation, name: str, *sizes: ir.Value, drop: str = "") -> R
     return [builder.create(name, op.result.type, *op.operands, *sizes, **attributes)]
 
 
+@_RULES.register("broadcast_in_dim", "iota")
 def _given_its_shape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     """For an op whose dynamic form differs only in taking the shape of its result."""
     return _renamed(op, op.name.replace(".", ".dynamic_"), s.tensor(extents_of(op.result)))
 
 
+@_RULES.register("reshape")
 def _reshape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     old, new = extents_of(op.operands[0]), extents_of(op.result)
     for left, right in reshape_groups(old, new, s.seem_equal):
@@ -112,6 +115,7 @@ def _reshape(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     return _given_its_shape(s, op, offsets)
 
 
+@_RULES.register("concatenate")
 def _concatenate(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     axis = integer(op, "dimension")
     s.require_equal(
@@ -120,6 +124,7 @@ def _concatenate(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement
     return None
 
 
+@_RULES.register("slice")
 def _slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     (source,), starts, strides = op.operands, offsets["start_indices"], integers(op, "strides")
     columns = list(zip(starts, extents_of(op.result), strides, strict=True))
@@ -132,6 +137,7 @@ def _slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     return [builder.create("real_dynamic_slice", op.result.type, source, *bounds)]
 
 
+@_RULES.register("dynamic_slice")
 def _dynamic_slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     (source, *starts), sizes = op.operands, extents_of(op.result)
     if is_static(sizes):
@@ -147,6 +153,7 @@ def _dynamic_slice(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replaceme
     return [builder.create("real_dynamic_slice", op.result.type, source, first, limit, steps)]
 
 
+@_RULES.register("pad")
 def _pad(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     lows, gaps = offsets["edge_padding_low"], integers(op, "interior_padding")
     columns = zip(extents_of(op.operands[0]), extents_of(op.result), lows, gaps, strict=True)
@@ -155,6 +162,7 @@ def _pad(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     return [builder.create("dynamic_pad", op.result.type, *op.operands, *amounts)]
 
 
+@_RULES.register("gather")
 def _gather(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     sizes = list(offsets["slice_sizes"])
     for target, axis in indexing_of(op).windows.items():
@@ -164,6 +172,7 @@ def _gather(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     return _renamed(op, "dynamic_gather", s.tensor(sizes), drop="slice_sizes")
 
 
+@_RULES.register("convolution")
 def _convolution(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     if is_static(padding := offsets.get("padding", ())):
         return None
@@ -184,6 +193,7 @@ def _declaring_shapes(s: Loosener, op: ir.Operation, **changes: Any) -> Replacem
     return list(with_operands(op, shapes, **changes).results)
 
 
+@_RULES.register("custom_call")
 def _foreign_call(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     if SHARDING_RULE in op.attributes:
         del op.attributes[SHARDING_RULE]
@@ -192,6 +202,7 @@ def _foreign_call(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacemen
     return _declaring_shapes(s, op)
 
 
+@_RULES.register("fft")
 def _fft(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     rank = len(integers(op, "fft_length"))
     if all(is_static(extents_of(value)[-rank:]) for value in (*op.operands, op.result)):
@@ -202,16 +213,19 @@ def _fft(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     return _declaring_shapes(s, op, call_target_name=DYNAMIC_FFT[1:], **{CONFIGURATION: options})
 
 
+@_RULES.register("rng_bit_generator")
 def _random_bits(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     why = "would give other bits for a padded size"
     raise UnsupportedOpError(op.name, why, user_line(op.location))
 
 
+@_RULES.register("chlo.top_k")
 def _top_k(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     k = extents_of(op.results[0])[-1]
     return None if is_static([k]) else _custom_call(op, "dynamic_top_k", s.scalar(k))
 
 
+@_RULES.register("reduce_window")
 def _reduce_window(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     if all(map(is_static, offsets.values())):
         return None
@@ -232,6 +246,7 @@ def _reduce_window(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replaceme
     return _custom_call(op, "dynamic_reduce_window", *operands, called_computations=callee)
 
 
+@_RULES.register("select_and_scatter")
 def _select_and_scatter(s: Loosener, op: ir.Operation, offsets: Offsets) -> Replacement:
     if is_static(padding := offsets.get("padding", ())):
         return None
@@ -243,7 +258,7 @@ def _select_and_scatter(s: Loosener, op: ir.Operation, offsets: Offsets) -> Repl
 def _outlined(block: ir.Block, module: ir.Operation) -> ir.Attribute:
     """A reference to a new function that computes what `block` does."""
     inputs = [argument.type for argument in block.arguments]
-    results = [value.type for value in operations(block)[-1].operands]
+    results = [value.type for value in terminator(block).operands]
     place = ir.InsertionPoint(body(module))
     name = f"combine_{len(body(module).operations)}"
     function = func.FuncOp(name, (inputs, results), visibility="private", ip=place)
@@ -251,22 +266,3 @@ def _outlined(block: ir.Block, module: ir.Operation) -> ir.Attribute:
     with ir.InsertionPoint(entry):
         func.ReturnOp(builder.copy_block(block, list(entry.arguments)))
     return ir.FlatSymbolRefAttr.get(name)
-
-
-_RULES: dict[str, Callable[[Loosener, ir.Operation, Offsets], Replacement]] = {
-    "stablehlo.broadcast_in_dim": _given_its_shape,
-    "stablehlo.concatenate": _concatenate,
-    "stablehlo.convolution": _convolution,
-    "stablehlo.custom_call": _foreign_call,
-    "stablehlo.dynamic_slice": _dynamic_slice,
-    "stablehlo.fft": _fft,
-    "stablehlo.gather": _gather,
-    "stablehlo.iota": _given_its_shape,
-    "stablehlo.pad": _pad,
-    "stablehlo.reduce_window": _reduce_window,
-    "stablehlo.reshape": _reshape,
-    "stablehlo.rng_bit_generator": _random_bits,
-    "stablehlo.select_and_scatter": _select_and_scatter,
-    "stablehlo.slice": _slice,
-    "chlo.top_k": _top_k,
-}

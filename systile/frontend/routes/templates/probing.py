@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from random import Random
 
 from systile.frontend.routes.explaining import OpsVary
 from systile.frontend.routes.templates.listing import Listing
 from systile.frontend.routes.templates.template import Sample, Samples
-from systile.frontend.routes.traces import Sizes
+from systile.frontend.routes.traces import Sizes, Subject
 from systile_dialect.attributes import kind_of
 from systile_dialect.errors import UnsupportedError, UnsupportedOpError
 from systile_dialect.locations import user_line
@@ -25,9 +24,8 @@ _TRIES = 3
 class Prober:
     """Looks for traces of the same form as one sample, and adds them to `samples`."""
 
-    def __init__(self, probe: Callable[[Sizes], Sample], samples: Samples) -> None:
-        self._probe, self.samples = probe, samples
-        self._start = samples.first.sizes
+    def __init__(self, subject: Subject, sample: Sample) -> None:
+        self.subject, self.samples, self._start = subject, Samples(sample), sample.sizes
         self.steps: dict[str, int] = {}
         """For each symbol that can change, by how much at a time."""
         self._tried: dict[tuple[int, ...], bool] = {tuple(self._start.values()): True}
@@ -67,7 +65,7 @@ class Prober:
         for back in range(_TRIES):
             sizes = dict(self._start)
             for name, step in self.steps.items():
-                count = math.floor((wanted[name] - sizes[name]) / step) - back
+                count = (wanted[name] - sizes[name]) // step - back
                 sizes[name] = max(sizes[name] + count * step, (sizes[name] - 1) % step + 1)
             if self._try(sizes):
                 return
@@ -81,7 +79,7 @@ class Prober:
     def _is_alike(self, sizes: Sizes) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):  # No call has these sizes.
-                sample = self._probe(sizes)
+                sample = Sample(self.subject.probe(sizes), sizes)
         except (Exception, SystemExit):  # The function does not take these sizes.
             return False
         if sample.form == self.samples.first.form:

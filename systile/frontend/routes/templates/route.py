@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
 from systile.dynamic.ladder import rung_for
 from systile.frontend.routes.plans import Building, Plan, Variant
-from systile.frontend.routes.templates.bounds import room_for
 from systile.frontend.routes.templates.probing import Prober
 from systile.frontend.routes.templates.stand_ins import with_stand_ins
-from systile.frontend.routes.templates.template import Sample, Samples, Template, same_traces
+from systile.frontend.routes.templates.template import Sample, Template, same_traces
 from systile.frontend.routes.traces import Sizes, Subject, Trace
 from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent, symbol
@@ -28,9 +28,9 @@ class Alone(Exception):
 class _Bucketed:
     """A template, with the room that its own symbols have in each bucket."""
 
-    def __init__(self, prober: Prober, subject: Subject, building: Building) -> None:
-        self._prober = prober
-        self.template = template = Template(prober.samples, subject.extents)
+    def __init__(self, prober: Prober, building: Building) -> None:
+        self.prober = prober
+        self.template = template = Template(prober.samples, prober.subject.extents)
         self._variant = Variant(template.program, building, template.symbols, template.switchboard)
         self._rooms: dict[Hashable, dict[str, int]] = {}
 
@@ -42,51 +42,31 @@ class _Bucketed:
         room = self._rooms.get(key := tuple(bucket.items()))
         if room is None and self.template.symbols:
             # One more trace tells how large the template's own symbols get in a new bucket.
-            self._prober.reach({**sample.sizes, **bucket})
-            self.template.note(self._prober.samples)
+            self.prober.reach({**sample.sizes, **bucket})
+            self.template.note_samples()
         if room is None or any(match.sizes[name] > most for name, most in room.items()):
             room = self._rooms[key] = self._widened(bucket)
         return Plan(self._variant, sample.trace.results, match.sizes, room, match.inputs)
 
     def _widened(self, bucket: Sizes) -> dict[str, int]:
         """A bucket of the user's symbols, with room for the template's own."""
-        seen, own = self.template.seen, self.template.symbols
-        return {**bucket, **{name: max(room_for(name, bucket, seen), 1) for name in own}}
+        return {**bucket, **{s: max(self._room(s, bucket), 1) for s in self.template.symbols}}
 
+    def _room(self, name: str, bucket: Sizes) -> int:
+        """An estimate of the most that `name` can be in `bucket`, from the traces that were seen.
 
-class _Form:
-    """The traces that have one list of ops, and the templates that were made of them."""
-
-    def __init__(self, subject: Subject, building: Building, sample: Sample) -> None:
-        self._subject, self._building = subject, building
-        self.prober = Prober(lambda sizes: Sample(subject.probe(sizes), sizes), Samples(sample))
-        self.prober.explore(self._span(sample.sizes))
-        self._templates: list[_Bucketed] = []
-
-    def _span(self, sizes: Sizes) -> Sizes:
-        own = self._building.rungs
-        least = {name: n if name in own else max(n, _LEAST_SPAN) for name, n in sizes.items()}
-        return {name: rung_for(own, name, size) for name, size in least.items()}
-
-    def plan(self, sample: Sample) -> Plan | None:
-        """The plan of the first template that gives this trace, if any does.
-
-        The oldest template comes first, as its buckets may be compiled already.
+        One of those must lie within the bucket. A trace that exceeds the estimate gets a new one.
         """
-        return next(filter(None, (each.plan(sample) for each in self._templates)), None)
 
-    def generalise(self, sample: Sample) -> Plan:
-        """Makes a template that gives this trace too."""
-        samples = self.prober.samples
-        if sample is not samples.first:
-            samples.add(sample)
-            self.prober.reach(self._span(sample.sizes))
-        if len(samples.sizes) == 1:
-            raise self.prober.why_alone() or Alone
-        self._templates.append(_Bucketed(self.prober, self._subject, self._building))
-        plan = self._templates[-1].plan(sample)
-        assert plan, "a template gives each trace that it was made from"
-        return plan
+        def fullness(sizes: Sizes) -> float:
+            return math.prod(sizes[s] / top for s, top in bucket.items())
+
+        seen = self.template.seen
+        inside = [sizes for sizes in seen if all(sizes[s] <= top for s, top in bucket.items())]
+        largest, most = max(inside, key=fullness), max(sizes[name] for sizes in inside)
+        if largest[name] < most:  # It does not grow with the sizes: a remainder, perhaps.
+            return 2 * most + 1
+        return most if fullness(largest) == 1 else math.ceil((most + 1) / fullness(largest))
 
 
 class ExactRoute:
@@ -95,8 +75,11 @@ class ExactRoute:
     def __init__(self, subject: Subject, building: Building) -> None:
         self._subject, self._building = subject, building
         self._has_stand_ins = False
-        self._forms: dict[Hashable, _Form] = {}
-        self._templates = 0
+        self._probers: dict[Hashable, Prober] = {}
+        """One for each form: for all the traces that have one list of ops."""
+        self._templates: list[_Bucketed] = []
+        """The oldest comes first, as its buckets may be compiled already."""
+        self._attempts = 0
 
     def trace(self, sizes: Sizes) -> Trace:
         """The one run of the function that a new shape gets."""
@@ -106,9 +89,9 @@ class ExactRoute:
     def classes(self) -> set[Extent]:
         """Extents whose sign tells apart the sizes that may need different templates."""
         found: set[Extent] = set()
-        for form in self._forms.values():
-            for name, size in form.prober.samples.first.sizes.items():
-                step = form.prober.steps.get(name, 1)
+        for prober in self._probers.values():
+            for name, size in prober.samples.first.sizes.items():
+                step = prober.steps.get(name, 1)
                 found.add(-((symbol(name) - size) % step))
                 found.update(symbol(name) - small - 1 for small in _OFTEN_SPECIAL)
         return found
@@ -127,16 +110,38 @@ class ExactRoute:
         return self._plan(Sample(self.trace(sizes), sizes))
 
     def _plan(self, sample: Sample) -> Plan:
-        form = self._forms.get(sample.form)
-        if form and (plan := form.plan(sample)):
-            return plan
-        if self._templates == _MOST_TEMPLATES:
+        prober = self._probers.get(sample.form)
+        for template in self._templates:
+            if template.prober is prober and (plan := template.plan(sample)):
+                return plan
+        if self._attempts == _MOST_TEMPLATES:
             raise UnsupportedError("the function takes another path for too many sizes")
-        self._templates += 1
-        form = self._forms[sample.form] = form or _Form(self._subject, self._building, sample)
-        if max(form.prober.steps.values(), default=1) > 1 and self._take_stand_ins(sample):
+        self._attempts += 1
+        if prober is None:
+            prober = Prober(self._subject, sample)
+            prober.explore(self._span(sample.sizes))
+            self._probers[sample.form] = prober
+        if max(prober.steps.values(), default=1) > 1 and self._take_stand_ins(sample):
             return self._plan(Sample(self.trace(sample.sizes), sample.sizes))
-        return form.generalise(sample)
+        return self._generalise(prober, sample)
+
+    def _span(self, sizes: Sizes) -> Sizes:
+        """The bucket over which the probes for these sizes spread."""
+        own = self._building.rungs
+        least = {name: n if name in own else max(n, _LEAST_SPAN) for name, n in sizes.items()}
+        return {name: rung_for(own, name, size) for name, size in least.items()}
+
+    def _generalise(self, prober: Prober, sample: Sample) -> Plan:
+        """Makes a template that gives this trace, and the others of its form."""
+        if sample is not prober.samples.first:
+            prober.samples.add(sample)
+            prober.reach(self._span(sample.sizes))
+        if len(prober.samples.sizes) == 1:
+            raise prober.why_alone() or Alone
+        self._templates.append(_Bucketed(prober, self._building))
+        plan = self._templates[-1].plan(sample)
+        assert plan, "a template gives each trace that it was made from"
+        return plan
 
     def _take_stand_ins(self, sample: Sample) -> bool:
         """Traces with stand-ins from now on, if the function has any, and may be run again."""

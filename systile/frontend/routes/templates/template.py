@@ -124,6 +124,7 @@ class Input(NamedTuple):
     extents: Extents
     """Of the argument. It is a scalar if every trace has one value throughout the constant."""
     dtype: np.dtype[Any]
+    argument: ir.Value
 
 
 class Match(NamedTuple):
@@ -141,23 +142,22 @@ class Template:
 
     def __init__(self, samples: Samples, arguments: Sequence[Extents]) -> None:
         self._samples = samples
-        offsets = set(samples.first.listing.offsets)
-        self._relations = Relations(samples.numbers, offsets, samples.sizes, arguments)
+        self._offsets = set(samples.first.listing.offsets)
+        self._relations = Relations(samples.numbers, self._offsets, samples.sizes, arguments)
         self.symbols = list(self._relations.readings)
         """Its own symbols: the sizes that follow from the user's by no simple rule."""
         self.seen: list[dict[str, int]] = []
         """The value of every symbol, in each trace whose numbers the template has given."""
-        self.note(samples)
+        self.note_samples()
         self._varying = set().union(*samples.constants)
         self._inputs: dict[Hashable, Input] = {}
-        self._arguments: dict[Hashable, ir.Value] = {}
         first = samples.first
         self.switchboard = Switchboard(effects_of(first.trace.lowered)) if first.callbacks else None
         self.program = self._write()
 
-    def note(self, samples: Samples) -> None:
-        """Adds to `seen` the values that the symbols have in these traces."""
-        each = map(self._relations.read, samples.numbers, samples.sizes)
+    def note_samples(self) -> None:
+        """Adds to `seen` the values that the symbols have in the samples, which may have grown."""
+        each = map(self._relations.read, self._samples.numbers, self._samples.sizes)
         self.seen += [sizes for sizes in each if sizes and sizes not in self.seen]
 
     def match(self, sample: Sample) -> Match | None:
@@ -172,7 +172,7 @@ class Template:
         if not all(_same(*pair) for pair in pairs.values()):
             return None
         inputs = []
-        for (first, *others), extents, dtype in self._inputs.values():
+        for (first, *others), extents, dtype, _ in self._inputs.values():
             array = _contents(constants[first])
             if array.ndim > len(extents) or not all(_same(array, constants[i]) for i in others):
                 return None
@@ -192,7 +192,7 @@ class Template:
         main = main_function(module.operation)
         loosener = Loosener(main, self.seen)
         with module.context, main.location:
-            marks, scalar = builder.argument_attributes(main), logical_type((), INDEX)
+            scalar = logical_type((), INDEX)
             # Nested ops come first, as a rewrite may erase them with the op that holds them.
             found = reversed(self._give_extents(main, loosener))
             ticket = body(main).add_argument(scalar, main.location) if self.switchboard else None
@@ -201,7 +201,7 @@ class Template:
             for op in find_all(main, CONSTANT):
                 if not is_used(op.result):
                     op.erase()
-            marks += [{} for _ in body(main).arguments[len(marks) :]]
+            marks = builder.argument_attributes(main)
             for name in self.symbols:
                 body(main).add_argument(scalar, main.location)
                 marks.append({SYMBOL: ir.StringAttr.get(name)})
@@ -236,8 +236,7 @@ class Template:
 
     def _conditions_on(self, symbols: Sequence[str], loosener: Loosener) -> list[Extent]:
         """What the ops need, and that no axis is empty which never was, as that saves masks."""
-        offsets = set(self._samples.first.listing.offsets)
-        readings = self._relations.readings
+        readings, offsets = self._relations.readings, self._offsets
         dimensions = (s for s in symbols if s not in readings or readings[s].place not in offsets)
         conditions = [*(ex.symbol(name) - 1 for name in dimensions), *loosener.conditions]
         return [c for c in conditions if all(ex.evaluate(c, sizes) >= 0 for sizes in self.seen)]
@@ -257,13 +256,11 @@ class Template:
             extents = () if is_uniform else shape
             key = dtype, extents, *(array.tobytes() for array in column)
             if key not in self._inputs:
-                self._inputs[key] = Input([], extents, dtype)
-                block = body(loosener.function)
-                self._arguments[key] = block.add_argument(
-                    logical_type(extents, dtype), value.location
-                )
+                tensor = logical_type(extents, dtype)
+                argument = body(loosener.function).add_argument(tensor, value.location)
+                self._inputs[key] = Input([], extents, dtype, argument)
             self._inputs[key].places.append(place)
-            source = self._arguments[key]
+            source = self._inputs[key].argument
         return loosener.spread(source, shape) if is_uniform and shape else source
 
 
