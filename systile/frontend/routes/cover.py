@@ -68,7 +68,7 @@ class Cover:
             way = self.router.symbolic_way(sizes)
         except Pinned:
             trace = self.router.subject.trace(sizes)
-            return self._pieces.setdefault(key, Piece(tuple(equal_to(sizes)), sizes, trace))
+            return self._pieces.setdefault(key, Piece(equal_to(sizes), sizes, trace))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -79,5 +79,5 @@ class Cover:
         """Guards for the sizes that a symbolic trace would take as it takes these."""
         way = next((each for each in self.router.ways if each.takes(sizes)), None)
         if way is None:
-            return tuple(equal_to(sizes))
+            return equal_to(sizes)
         return (*way.guards, *(-doubt - 1 for doubt in way.failing(sizes)))

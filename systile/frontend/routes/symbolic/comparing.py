@@ -18,13 +18,7 @@ from jaxlib.mlir import ir
 from systile.frontend.routes.symbolic.views import View, as_progression
 from systile.program import Program
 from systile_dialect import builder, dtypes
-from systile_dialect.attributes import (
-    dot_axes,
-    indexing_of,
-    integer,
-    integers,
-    text,
-)
+from systile_dialect.attributes import dot_axes, indexing_of, integer, integers, named, text
 from systile_dialect.combiners import combiner_of
 from systile_dialect.constants import is_constant, read_constant
 from systile_dialect.custom_calls import SHARDING_RULE
@@ -55,7 +49,7 @@ _HINTS = frozenset(
     }
 )
 _SIDES = ("in_shardings", "out_shardings")
-_PICKING = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "select", "dynamic_update_slice")}
+_PICKING = named("broadcast_in_dim select dynamic_update_slice")
 
 
 def compute_the_same(first: Program, second: Program) -> bool:
@@ -65,9 +59,7 @@ def compute_the_same(first: Program, second: Program) -> bool:
     """
     numbers: dict[Hashable, int] = {}
     modules = list(map(_without_shardings, (first, second)))
-    ours, theirs = (
-        _Numbering(numbers).block(body(main_function(each.operation)), 0) for each in modules
-    )
+    ours, theirs = (_Numbering(numbers).block(body(main_function(m.operation))) for m in modules)
     return first.signature.outputs == second.signature.outputs and ours == theirs
 
 
@@ -101,22 +93,24 @@ class _Numbering:
         self._views: dict[ir.Value, View] = {}
         self._tables: dict[ir.Value, Array] = {}
         self._depth = 0
+        """How many blocks are being numbered, one inside the other."""
 
-    def block(self, block: ir.Block, depth: int, places: Sequence[int] = ()) -> tuple[int, ...]:
+    def block(self, block: ir.Block, places: Sequence[int] = ()) -> tuple[int, ...]:
         """Numbers the ops of a block, and gives the numbers of what it returns.
 
         Arguments with the same one of `places` are known to be equal.
         """
         for index, argument in enumerate(block.arguments):
-            key = "argument", depth, places[index] if places else index, str(argument.type)
+            key = "argument", self._depth, places[index] if places else index, str(argument.type)
             self._views[argument] = self._new(argument, key)
-        self._depth = depth
-        return self._ops(block)
+        self._depth += 1
+        returned = self._ops(block)
+        self._depth -= 1
+        return returned
 
     def _ops(self, block: ir.Block) -> tuple[int, ...]:
-        (*ops, end), depth = operations(block), self._depth
+        *ops, end = operations(block)
         for op in ops:
-            self._depth = depth
             if len(op.results) != 1 or not (
                 is_constant(op.result) or self._known.is_fixed(op.result)
             ):
@@ -216,14 +210,14 @@ class _Numbering:
 
         Over a fixed range, `fori_loop` keeps two equal counters; over a symbolic one, just one.
         """
-        depth, starts, step = self._depth + 1, list(map(self._number, op.operands)), body(op, 1)
+        starts, step = list(map(self._number, op.operands)), body(op, 1)
         distinct: dict[Hashable, int] = {}
         places = []
         for index, end in enumerate(terminator(step).operands):
             stride = self._stride(step.arguments[index], end)
             carry = index if stride is None else (starts[index], stride)
             places.append(distinct.setdefault(carry, len(distinct)))
-        condition, ends = (self.block(body(op, region), depth, places) for region in (0, 1))
+        condition, ends = (self.block(body(op, region), places) for region in (0, 1))
         carries = tuple(dict.fromkeys(zip(places, starts, ends, strict=True)))
         return self._intern(op.name, _attributes(op), condition, carries), places
 
@@ -258,8 +252,7 @@ class _Numbering:
         return self._intern(op.name, _attributes(op), types, operands, self._regions(op))
 
     def _regions(self, op: ir.Operation) -> tuple[tuple[int, ...], ...]:
-        depth = self._depth + 1
-        return tuple(self.block(region.blocks[0], depth) for region in op.regions)
+        return tuple(self.block(region.blocks[0]) for region in op.regions)
 
     def elementwise(self, op: ir.Operation) -> View:
         first, element = op.operands[0], str(op.result.type.element_type)

@@ -101,10 +101,8 @@ def _lines_asking_types(code: CodeType) -> dict[int, set[str]]:
         line = (step.positions and step.positions.lineno) or 0
         if isinstance(step.argval, str):
             names[line].add(step.argval)
-            is_dtype_type = step.argval == "type" and step.opname not in (
-                "LOAD_GLOBAL",
-                "LOAD_NAME",
-            )
+            is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            is_dtype_type = step.argval == "type" and not is_global
             if step.argval in _TYPE_TESTS and step.opname != "LOAD_CONST" and not is_dtype_type:
                 asking.add(line)
     return {line: names[line] | names[line + 1] for line in asking}

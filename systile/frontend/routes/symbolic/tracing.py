@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -48,39 +48,31 @@ def trace_symbolically(subject: Subject, sizes: Sizes, pinned: Sizes) -> Symboli
 
     Raises UnsupportedError if the trace cannot serve.
     """
-    return _pinning(subject.resized(sizes), subject.specs, sizes, pinned)
-
-
-def _pinning(subject: Subject, specs: Specs, sizes: Sizes, pinned: Sizes) -> SymbolicTrace:
     free = {name: size for name, size in sizes.items() if name not in pinned}
-    rest = _trace(subject, specs.fixing(pinned), free)
-    return replace(rest, premises=(*equal_to(pinned), *rest.premises))
-
-
-def equal_to(sizes: Sizes) -> list[Extent]:
-    """Extents that are all at least zero just where the symbols have these sizes."""
-    gaps = [symbol(name) - size for name, size in sizes.items()]
-    return [*gaps, *(-gap for gap in gaps)]
-
-
-def _trace(subject: Subject, specs: Specs, sizes: Sizes) -> SymbolicTrace:
-    if not sizes:
+    if not free:
         raise Pinned("the function singles out these sizes")
-    trace, recorder = _with_least_help(subject, specs, sizes)
+    specs = subject.specs.fixing(pinned)
+    trace, recorder = _with_least_help(subject.resized(sizes), specs, free)
     # Where the premises leave a symbol one size, JAX does better with the number.
-    if not recorder.refusal and (pinned := recorder.pinned()):
-        return _pinning(subject, specs, sizes, pinned)
+    if not recorder.refusal and (more := recorder.pinned()):
+        return trace_symbolically(subject, sizes, {**pinned, **more})
     if reason := recorder.refusal or recorder.error:
         raise reason
     assert trace
     steps = list(equations(trace.traced.jaxpr.jaxpr))
     _presume_dimensions(steps, recorder)
     _expect_narrow_values_to_fit(steps, recorder)
-    given = [*(symbol(name) - 1 for name in sizes), *conditions(*specs.constraints)]
+    given = [*(symbol(name) - 1 for name in free), *conditions(*specs.constraints)]
     program = requiring(trace.program, [*given, *recorder.premises])
     doubts = (doubt for doubt in recorder.doubts if not recorder.ranges.is_non_negative(doubt))
-    premises, jaxpr = tuple(recorder.premises), trace.traced.jaxpr
+    premises, jaxpr = (*equal_to(pinned), *recorder.premises), trace.traced.jaxpr
     return SymbolicTrace(trace.results, program, premises, tuple(doubts), jaxpr, recorder)
+
+
+def equal_to(sizes: Sizes) -> tuple[Extent, ...]:
+    """Extents that are all at least zero just where the symbols have these sizes."""
+    gaps = [symbol(name) - size for name, size in sizes.items()]
+    return *gaps, *(-gap for gap in gaps)
 
 
 def _with_least_help(subject: Subject, specs: Specs, sizes: Sizes) -> tuple[Trace | None, Recorder]:
