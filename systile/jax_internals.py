@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src import config, core, util
+from jax._src import config, core, util, xla_bridge
 from jax._src.array import ArrayImpl
 from jax._src.export import shape_poly
 from jax._src.interpreters import ad, batching, mlir, pxla
 from jax._src.lib import guard_lib
-from jaxlib import xla_client
+from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from systile_dialect.errors import UnsupportedError
@@ -164,29 +164,21 @@ def keep_cpu_collectives_on_loopback() -> None:
 
     JAX has no option for this: by default they listen on the address of the host's name.
     """
-    from jaxlib import _jax
-
     make = _jax.make_gloo_tcp_collectives
     _jax.make_gloo_tcp_collectives = partial(make, hostname="127.0.0.1")
 
 
 def refine_shapes(bytecode: bytes) -> bytes:
     """Propagates the static shapes of `main`'s arguments, and checks its shape assertions."""
-    from jaxlib import _jax
-
     options = {"enable_shape_assertions": True, "validate_static_shapes": True}
     return bytes(_jax.mlir.refine_polymorphic_shapes(bytecode, enable_shardy=True, **options))
 
 
 def mhlo_to_stablehlo(bytecode: bytes) -> bytes:
-    from jaxlib import _jax
-
     return bytes(_jax.mlir.mhlo_to_stablehlo(bytecode))
 
 
 def hlo_to_stablehlo(text: str) -> bytes:
-    from jaxlib import _jax, xla_client
-
     module = xla_client.hlo.hlo_module_from_text(text)
     return bytes(_jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto()))
 
@@ -260,17 +252,12 @@ def placed_type(leaf: Any) -> tuple[Any, ...] | None:
 NOT_CACHED = object()
 
 
-def if_cached(jitted: Any) -> Callable[..., Any]:
+def if_cached(jitted: Any) -> Any:
     """A twin of a `jax.jit` function, for the calls that JAX can dispatch with no Python.
 
     Any other call returns NOT_CACHED. So JAX's own C++ checks every argument and setting.
     """
-    twin: Callable[..., Any] = on_cache_miss(jitted, _not_cached)
-    return twin
-
-
-def _not_cached(dispatch: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, None, bool]:
-    return answered(NOT_CACHED)
+    return on_cache_miss(jitted, lambda *_, **__: answered(NOT_CACHED))
 
 
 def on_cache_miss(jitted: Any, handle: Callable[..., Any]) -> Any:
@@ -380,8 +367,6 @@ default_device: Callable[[], Any] = pxla.get_default_device
 
 def lowering_platform(device: Any) -> str:
     """The name of a device's lowering rules, such as `cuda` for one whose platform is `gpu`."""
-    from jax._src import xla_bridge
-
     return str(xla_bridge.canonicalize_platform(device.client.platform))
 
 

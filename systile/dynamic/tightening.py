@@ -131,7 +131,7 @@ class Ledger:
     def is_worth_fine_buckets(self, tab: Tab) -> bool:
         """Whether calls up to this size cost enough for a warm-up to look at the fine ladder."""
         is_open = self.credit < inf
-        return is_open and tab.bucket is not None and self._guess(tab.bucket) > _WORTH_AT_LEAST
+        return is_open and tab.bucket is not None and self._cost(tab.bucket) > _WORTH_AT_LEAST
 
     def add_fine_buckets(self, tabs: Sequence[Tab]) -> None:
         """For a warm-up: keeps each of these shapes, the largest first, near its own cost."""
@@ -140,22 +140,18 @@ class Ledger:
             for tab in tabs:
                 if tab.bucket is not None:
                     fine = self._ladder.fine_bucket(tab.sizes, tab.bucket)
-                    now = min(map(self._guess, (tab.bucket, *_holding(added, tab))))
-                    if now - self._guess(fine) > max(share * self._guess(fine), _WORTH_AT_LEAST):
+                    now = min(map(self._cost, (tab.bucket, *_holding(added, tab))))
+                    if now - self._cost(fine) > max(share * self._cost(fine), _WORTH_AT_LEAST):
                         added.append(fine)
             if len(added) <= _MOST_FINE_BUCKETS:
                 break
         for bucket in added[:_MOST_FINE_BUCKETS]:
             self._add(bucket)
 
-    def _guess(self, sizes: Sizes) -> float:
-        """The cost of a call, before any has shown how often the loops run."""
+    def _cost(self, sizes: Sizes, tab: Tab | None = None) -> float:
+        """The cost of a call. With no tab to show how often the loops run, that is guessed."""
         once, each_trip = self._costs(tuple(sizes.items()))
-        return once + _LIKELY_TRIPS * each_trip
-
-    def _cost(self, sizes: Sizes, tab: Tab) -> float:
-        once, each_trip = self._costs(tuple(sizes.items()))
-        return once + tab.trips * each_trip
+        return once + (tab.trips if tab else _LIKELY_TRIPS) * each_trip
 
     def _settle(self, tab: Tab) -> None:
         """Moves a tab to the cheapest bucket that holds it, and works out its waste there."""

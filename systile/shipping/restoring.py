@@ -77,33 +77,28 @@ class Restored:
         key: Hashable = tree, *texts.items(), *(placed_type(x) or _type_of_other(x) for x in leaves)
         return self._ready.get(key, lambda: self._prepare(tree, leaves, texts))(leaves)
 
-    def _prepare(
-        self, tree: Any, leaves: list[Any], static: Mapping[Any, str]
-    ) -> Callable[[list[Any]], Any]:
-        numbers = trees.numbers_by_path(tree, self.manifest["parameters"])
-        given = {path: leaves[number] for path, number in numbers.items()}
+    def _find(
+        self, given: Mapping[trees.Path, Any], static: Mapping[Any, str]
+    ) -> tuple[Json, dict[str, int], Json, Json]:
+        """The saved call that has such arguments, their sizes, and the program and bucket."""
         faults = []
         for call in self.manifest["calls"]:
             try:
                 _require_static(static, call)
                 sizes = _sizes_in(given, call)
-                program, bucket = _bucket_for(call, sizes)
+                return call, sizes, *_bucket_for(call, sizes)
             except InputError as fault:
                 faults.append(fault)
-            else:
-                order = [numbers[tuple(each["path"])] for each in call["inputs"]]
-                return self._runner(call, program, bucket, sizes, order, leaves)
         raise max(faults, key=lambda fault: isinstance(fault, _NoBucket))
 
-    def _runner(
-        self,
-        call: Json,
-        program: Json,
-        bucket: Json,
-        sizes: Mapping[str, int],
-        order: Sequence[int],
-        example: Sequence[Any],
+    def _prepare(
+        self, tree: Any, example: Sequence[Any], static: Mapping[Any, str]
     ) -> Callable[[list[Any]], Any]:
+        """A function that serves the calls whose leaves are of the same types as `example`."""
+        numbers = trees.numbers_by_path(tree, self.manifest["parameters"])
+        given = {path: example[number] for path, number in numbers.items()}
+        call, sizes, program, bucket = self._find(given, static)
+        order = [numbers[tuple(each["path"])] for each in call["inputs"]]
         exported = self._files[bucket["file"]]
         here = jax.export.default_export_platform()
         if here not in exported.platforms:

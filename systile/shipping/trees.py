@@ -20,16 +20,17 @@ def _step(key: Any) -> str | int:
     return step if type(step) is int else str(step)
 
 
-def numbers_by_path(tree: Any, parameters: Sequence[str]) -> dict[Path, int]:
-    """The number of each leaf of `(args, kwargs)`, by a path that starts with its parameter.
+def head_of(place: str | int, parameters: Sequence[str]) -> str | int:
+    """The name of the argument at this position or keyword; its position if it has no name."""
+    return parameters[place] if isinstance(place, int) and place < len(parameters) else place
 
-    An argument that no parameter names has its position there instead.
-    """
+
+def numbers_by_path(tree: Any, parameters: Sequence[str]) -> dict[Path, int]:
+    """The number of each leaf of `(args, kwargs)`, by a path that starts with its argument."""
     args, kwargs = tree.unflatten(range(tree.num_leaves))
-    heads = (parameters[i] if i < len(parameters) else i for i in range(len(args)))
     return {
-        (head, *map(_step, path)): leaf
-        for head, argument in (*zip(heads, args, strict=True), *sorted(kwargs.items()))
+        (head_of(place, parameters), *map(_step, path)): leaf
+        for place, argument in (*enumerate(args), *sorted(kwargs.items()))
         for path, leaf in jax.tree.leaves_with_path(argument)
     }
 

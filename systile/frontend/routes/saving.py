@@ -44,7 +44,6 @@ def save(server: Server, folder: str | os.PathLike[str], platforms: Sequence[str
     platforms = [platforms] if isinstance(platforms, str) else platforms
     if unknown := [each for each in platforms or () if each not in _PLATFORMS]:
         raise InputError(f"{unknown[0]!r} is no platform: name some of {', '.join(_PLATFORMS)}")
-    parameters = server.dynamic.positional
     with writing(folder) as draft:
         try:
             calls = list(_calls(server, draft, platforms))
@@ -57,12 +56,11 @@ def save(server: Server, folder: str | os.PathLike[str], platforms: Sequence[str
             ) from None
         if not calls:
             raise InputError("no bucket is compiled, so none can be saved: call warm_up first")
-        name = function_name(server.request.function)
         about = {
-            "function": name,
+            "function": function_name(server.request.function),
             "jax": jax.__version__,
             "x64": bool(jax.config.jax_enable_x64),
-            "parameters": parameters,
+            "parameters": server.dynamic.positional,
         }
         write_manifest(draft, about | {"calls": calls})
 
@@ -97,11 +95,10 @@ def _arguments(call: Invocation, router: Router, parameters: Sequence[str]) -> d
         }
         for path, i in sorted(numbers.items(), key=lambda pair: pair[1])
     ]
-    static = []
-    for place, _, value in call.static:
-        is_named = isinstance(place, int) and place < len(parameters)
-        entry = {"argument": parameters[int(place)] if is_named else place}
-        static.append(entry | trees.described(value))
+    static = [
+        {"argument": trees.head_of(place, parameters)} | trees.described(value)
+        for place, _, value in call.static
+    ]
     return {"inputs": inputs, "static": static}
 
 
