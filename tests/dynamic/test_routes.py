@@ -162,6 +162,16 @@ def test_clearing_the_caches_of_jax_clears_ours():
     assert g(ones(3)) == 6
 
 
+def test_clear_cache_forgets_a_trace_that_was_made_inside_another_jit():
+    settings = {"scale": 1}
+    g = systile.jit(lambda x: x.sum() * settings["scale"], dynamic="n")
+    with pytest.warns(ExactShapeWarning, match="inside another jit"):
+        assert jax.jit(lambda x: g(x))(ones(3)) == 3
+    settings["scale"] = 2
+    g.clear_cache()
+    assert jax.jit(lambda x: g(x))(ones(3)) == 6
+
+
 def test_plain_jax_is_as_it_was():
     def state():
         owners = SIZE_ALGEBRA, SIZE_CLASS, jax.lax, jnp

@@ -89,7 +89,7 @@ def places_of(roles: Roles, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
 class Invocation(NamedTuple):
     """The arguments of one call, flattened, with the static ones set aside."""
 
-    leaves: list[Any]
+    leaves: Sequence[Any]
     tree: Any
     static: tuple[tuple[int | str, type, Any], ...]
     """The type keeps 1, 1.0 and True apart."""
@@ -128,7 +128,7 @@ class Invocation(NamedTuple):
 
     def without_arrays(self) -> Invocation:
         """The same structure, which keeps no argument alive."""
-        return self._replace(leaves=[None] * len(self.leaves))
+        return self._replace(leaves=(None,) * len(self.leaves))
 
     def like(self, avals: Sequence[Any]) -> Invocation:
         """The call with each leaf padded or cut to the shape of its aval."""
@@ -136,9 +136,9 @@ class Invocation(NamedTuple):
         leaves = [x if np.shape(x) == a.shape else resizer(x, a.shape)(x) for x, a in pairs]
         return self._replace(leaves=leaves)
 
-    def _numbered(self) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = self.tree.unflatten(range(len(self.leaves)))
-        return args, kwargs
+    def _numbered(self) -> Any:
+        """The positional and the keyword arguments, with its number in place of each leaf."""
+        return self.tree.unflatten(range(len(self.leaves)))
 
     def leaves_of(self, places: Sequence[Place]) -> list[int]:
         """Which leaves belong to these arguments."""
@@ -151,13 +151,13 @@ class Invocation(NamedTuple):
 
     def by_leaf(self, prefixes: Mapping[Place, Any], option: str) -> list[Any]:
         """For each leaf, what stands above it in its argument's prefix tree; or else None."""
-        args, kwargs = self._numbered()
         found: list[Any] = [None] * len(self.leaves)
 
         def assign(value: Any, subtree: Any) -> None:
             for index in jax.tree.leaves(subtree):
                 found[index] = value
 
+        args, kwargs = self._numbered()
         for place, prefix in prefixes.items():
             argument = kwargs[place] if isinstance(place, str) else args[place]
             try:

@@ -51,18 +51,13 @@ class DynamicJit:
     @property
     def compiles(self) -> int:
         """How many executables have been built: for buckets, exact shapes and derivatives."""
-        parts = (
-            self._server,
-            self._server.static,
-            self._transformed,
-            self._on_arrays,
-            self._on_batches,
-        )
+        server = self._server
+        parts = server, server.static, self._transformed, self._on_arrays, self._on_batches
         return sum(part.compiles for part in parts if part)
 
     @property
     def target(self) -> Target | None:
-        return self._server.request.settings.target
+        return self.request.settings.target
 
     def __getattr__(self, name: str) -> Any:
         """`lower`, `eval_shape` and the rest describe the call with its exact shapes."""
@@ -109,9 +104,8 @@ class DynamicJit:
         if not (plain := libraries.as_arrays(args, kwargs, self._server.roles["static"])):
             return None
         if self._on_arrays is None:
-            request = self.request
-            function = libraries.on_arrays(request.function)
-            self._on_arrays = DynamicJit(replace(request, function=function))
+            function = libraries.on_arrays(self.request.function)
+            self._on_arrays = DynamicJit(replace(self.request, function=function))
         return self._on_arrays, *plain
 
     def warm_up(
@@ -147,14 +141,13 @@ class DynamicJit:
         if lifted := self._lifted(args, kwargs):
             return lifted[0].explain(*lifted[1], **lifted[2])
         server = self._server
-        call = server.invocation(args, kwargs)
-        kind = server.type_of(call)
-        plan, reason, _ = server.route(call, kind)
+        kind = server.type_of(server.invocation(args, kwargs))
+        plan, reason, _ = server.route(kind)
         lines = [_EXACT_SHAPE]
         if plan and plan.tab.bucket is None:
             return Explanation(f"{_EXACT_SHAPE}\nWhy: it has come often enough to pay for that.")
         if plan and kind:
-            extents, sizes = server.specs(call).solve(kind.avals)
+            extents, sizes = server.specs(kind).solve(kind.avals)
             units = kind.placement.units(extents)
             room = {name: most * units.get(name, 1) for name, most in plan.bucket.items()}
             bucket = format_sizes({name: room.get(name, size) for name, size in sizes.items()})
@@ -167,14 +160,13 @@ class DynamicJit:
     def program_for(self, *args: Any, platform: str | None = None) -> Program | None:
         """The `?` module that serves this call, unless it is compiled for its exact shape."""
         server = self._server
-        call = server.invocation(args, {})
-        kind = server.type_of(call)
+        kind = server.type_of(server.invocation(args, {}))
         kind = kind and kind._replace(placement=kind.placement._replace(lowered_for=platform))
-        route = server.route(call, kind)
+        route = server.route(kind)
         if route.is_fallback:
             server.fall_back(route.reason)
         if not (route.plan and kind):
             return None
-        router, sizes = server.router(call, kind)
+        router, sizes = server.router(kind)
         served = Served(route.plan, router.subject.trace(sizes).program)
         return None if served.needs_python else served

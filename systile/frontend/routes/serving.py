@@ -47,8 +47,8 @@ class CallType(NamedTuple):
     """All that decides the route of a call."""
 
     state: Any
-    tree: Any
-    static: Any
+    structure: Invocation
+    """The call without its arrays."""
     avals: tuple[Any, ...]
     placement: Whereabouts
 
@@ -95,32 +95,21 @@ class Server:
     def run(self, call: Invocation) -> Any:
         """Serves a call that is not like an earlier one, and readies the way for those like it."""
         kind = self.type_of(call)
-        route = self.route(call, kind)
+        route = self.route(kind)
         if route.is_fallback:
             self.fall_back(route.reason)
-        if kind and route.plan:
-            with self._lock:
-                if route.plan.variant.ledger.review(route.plan.tab):
-                    self.warm.clear()
-                fitted = self.fitted(route.plan, call, kind.placement)
-            if fitted:
-                self.warm.remember(call, fitted)
-                route.plan.tab.charge()
-                return self._counting(fitted, call)
         if kind:
-            self.warm.remember(call, None)
+            fitted = self._fitted(route.plan, call, kind.placement) if route.plan else None
+            self.warm.remember(call, fitted)
+            if fitted:
+                fitted.tab.charge()
+                # JAX compiles a bucket again for arguments that are placed otherwise.
+                before = fitted.launch.module.lowerings
+                result = fitted.run(call)
+                self.compiles += fitted.launch.module.lowerings - before
+                return result
         args, kwargs = call.arguments(call.leaves)
         return self.static(*args, **kwargs)
-
-    def _counting(self, fitted: Fitted, call: Invocation) -> Any:
-        """Runs the call, and counts any compile that it causes.
-
-        JAX compiles a bucket again for arguments that are placed otherwise.
-        """
-        before = fitted.launch.module.lowerings
-        result = fitted.run(call)
-        self.compiles += fitted.launch.module.lowerings - before
-        return result
 
     # From a call to its route
 
@@ -137,17 +126,15 @@ class Server:
         except TypeError:
             return None
         placement = Whereabouts.of(call, self.request.jit_options)
-        return CallType(state, call.tree, call.static, avals, placement)
+        return CallType(state, call.without_arrays(), avals, placement)
 
-    def route(self, call: Invocation, kind: CallType | None) -> Route:
-        if kind is None:
-            return _UNTRACEABLE
-        return self._routes.get(kind, lambda: self._new_route(call, kind))
+    def route(self, kind: CallType | None) -> Route:
+        return self._routes.get(kind, lambda: self._new_route(kind)) if kind else _UNTRACEABLE
 
-    def _new_route(self, call: Invocation, kind: CallType) -> Route:
+    def _new_route(self, kind: CallType) -> Route:
         if any(jax.export.is_symbolic_dim(size) for aval in kind.avals for size in aval.shape):
             return _UNTRACEABLE
-        extents, sizes = self.specs(call).solve(kind.avals)
+        extents, sizes = self.specs(kind).solve(kind.avals)
         require_covered(own_rungs(self.request.buckets, sorted(sizes)), sizes)
         require_constraints(self.request.constraints, sizes)
         if not sizes:
@@ -159,15 +146,16 @@ class Server:
             return _static(why, is_fallback=True)
         if any(sizes[name] % unit for name, unit in kind.placement.units(extents).items()):
             return _static("a sharded axis does not divide among its devices")
-        router, sizes = self.router(call, kind)
+        router, sizes = self.router(kind)
         return router.route(sizes)
 
-    def specs(self, call: Invocation) -> Specs:
-        return Specs(call.specs(self.dynamic), self.request.constraints, call.without_arrays().name)
+    def specs(self, kind: CallType) -> Specs:
+        call = kind.structure
+        return Specs(call.specs(self.dynamic), self.request.constraints, call.name)
 
-    def router(self, call: Invocation, kind: CallType) -> tuple[Router, dict[str, int]]:
+    def router(self, kind: CallType) -> tuple[Router, dict[str, int]]:
         """The router of all calls like this one, and the sizes that tell this one apart."""
-        specs, placement = self.specs(call), kind.placement
+        call, specs, placement = kind.structure, self.specs(kind), kind.placement
         extents, sizes = specs.solve(kind.avals)
         units = placement.units(extents)
         rungs = {
@@ -187,38 +175,38 @@ class Server:
             building = Building(
                 settings, placement.platform, rungs, self.buckets, placement.is_partitioned
             )
-            return call.without_arrays(), Router(subject, building)
+            return call, Router(subject, building)
 
         pairs = zip(extents, kind.avals, strict=True)
         types = tuple((each, aval.update(shape=(0,) * aval.ndim)) for each, aval in pairs)
         places = frozenset(filter(None, placement.leaves)), placement.ambient, placement.platform
-        key = kind.state, kind.tree, kind.static, types, places
-        return self.routers.get(key, build)[1], sizes
+        return self.routers.get((kind.state, call, types, places), build)[1], sizes
 
     # From a route to its executable
 
-    def fitted(self, plan: Plan, call: Invocation, placement: Whereabouts) -> Fitted | None:
-        """How the call runs in its bucket, which is compiled now if need be.
+    def _fitted(self, plan: Plan, call: Invocation, placement: Whereabouts) -> Fitted | None:
+        """How the call runs in its bucket, which is tightened and compiled now if need be.
 
-        None if it is to be compiled for its exact shape, with a warning if one is due.
+        None if it is to be compiled for its exact shape.
         """
-        if plan.tab.bucket is None:
-            return None
-        launch = self.launch(plan, plan.bucket, call, placement)
-        if isinstance(launch, UnsupportedError):
-            self.fall_back(launch)
-            return None
-        return Fitted(plan, launch, call, placement)
+        with self._lock:
+            if plan.variant.ledger.review(plan.tab):
+                self.warm.clear()
+            if plan.tab.bucket is None:
+                return None
+            launch = self.launch(plan, plan.bucket, placement, call)
+            return Fitted(plan, launch, call, placement) if launch else None
 
     def launch(
-        self, plan: Plan, sizes: Mapping[str, int], call: Invocation, placement: Whereabouts
-    ) -> Launcher | UnsupportedError:
-        """The executable of one bucket, or why there can be none."""
+        self, plan: Plan, sizes: Mapping[str, int], placement: Whereabouts, call: Invocation
+    ) -> Launcher | None:
+        """The executable of one bucket. If there can be none, the user is told why."""
         with self._lock:
             try:
                 bucket = plan.variant.buckets[sizes]
             except UnsupportedError as reason:
-                return reason
+                self.fall_back(reason)
+                return None
             if bucket.launch is None:
                 plan.show_to_observers(sizes)
                 # The oldest bucket may have gone, and must not be kept alive.
@@ -232,6 +220,9 @@ class Server:
                     bucket.launch = launch
                     plan.variant.warmed.append({**plan.sizes, **sizes})
                     self.compiles += 1
+            if isinstance(bucket.launch, UnsupportedError):
+                self.fall_back(bucket.launch)
+                return None
             return bucket.launch
 
     def fall_back(self, reason: UnsupportedError | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
@@ -40,11 +41,11 @@ class Transformed:
         self.server, self._new_function = server, new_function
         self._callees = WeakKeyDictionary[Variant, _Callee]()
         self._derived: list[Any] = []
+        """Each jitted function that it has made, static or dynamic."""
 
     @property
     def compiles(self) -> int:
-        staged = [self._staged] if "_staged" in vars(self) else []
-        return sum(each.compiles for each in (*self._derived, *staged))
+        return sum(each.compiles for each in self._derived)
 
     def cache_clear(self) -> None:
         for each in self._derived:
@@ -55,21 +56,21 @@ class Transformed:
         """The function at exact shapes. It warns once it is lowered, so `eval_shape` does not."""
         request = self.server.request
         options = request.function, request.settings, request.jit_options
-        return static_jit(*options, own=True, on_lowering=self.note_staging)
+        staged = static_jit(*options, own=True, on_lowering=self.note_staging)
+        self._derived.append(staged)
+        return staged
 
     def note_staging(self) -> None:
         self.server.fall_back(UnsupportedError(_STAGED))
 
     def run(self, call: Invocation) -> Any:
         server, (args, kwargs) = self.server, call.arguments(call.leaves)
-        if not is_eagerly_transformed():
-            return self._staged(*args, **kwargs)
-        with top_level():
-            kind = server.type_of(call)
-            try:
-                route = server.route(call, kind)
-            except Exception:  # It may need the transformation, as for an axis name.
-                route = None
+        kind = route = None
+        if is_eagerly_transformed():
+            with top_level():
+                kind = server.type_of(call)
+                with suppress(Exception):  # It may need the transformation, as for an axis name.
+                    route = server.route(kind)
         if route is None:
             return self._staged(*args, **kwargs)
         if route.is_fallback:
@@ -81,8 +82,8 @@ class Transformed:
             return server.static(*args, **kwargs)
         if plan.variant not in self._callees:
             with top_level():
-                router, _ = server.router(call, kind)
-            self._callees[plan.variant] = self._callee(call.without_arrays(), router, plan)
+                router, _ = server.router(kind)
+            self._callees[plan.variant] = self._callee(kind.structure, router, plan)
         callee = self._callees[plan.variant]
         avals = avals_at(plan.results.types, (port.extents for port in callee.outputs), plan.sizes)
         return plan.results.tree.unflatten(callee(call.leaves, avals))

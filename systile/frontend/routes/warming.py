@@ -18,33 +18,34 @@ from systile.frontend.routes.sizes import avals_at, conditions
 from systile.frontend.routes.survey import samples, tops_of
 from systile.frontend.routes.traces import Sizes
 from systile.jax_internals import function_name
-from systile_dialect.errors import UnsupportedError
 from systile_dialect.extent import Extent, substitute, symbol
 
 _Found = list[tuple[CallType, Route]]
+_Job = tuple[CallType, Callable[[Invocation], object]]
+"""A type of call, and what builds its executable, given a call of that type."""
 
 
 def warm_up(server: Server, call: Invocation, up_to: int | Mapping[str, int] | None) -> None:
-    route = server.route(call, kind := server.type_of(call))
+    route = server.route(kind := server.type_of(call))
     if route.is_fallback:
         server.fall_back(route.reason)
     if kind is None or route.is_fallback:
         _compile_exactly(server, call)
         return
-    survey = _Survey(server, call, kind, up_to)
+    survey = _Survey(server, kind, up_to)
     found = [*survey.routes(partial(rung_for, survey.own)), (kind, route)]
     plans = [route.plan for _, route in found if route.plan]
     if any(plan.variant.ledger.is_worth_fine_buckets(plan.tab) for plan in plans):
         found += survey.routes(survey.fine_rung)
     _fix_ladders(found)
 
-    jobs = _jobs(server, call, found)
+    jobs = _jobs(server, found)
     server.buckets.capacity = max(server.buckets.capacity, len(server.buckets.values()) + len(jobs))
     console = Console(stderr=True, markup=False, highlight=False)
     name, count = function_name(server.request.function), len(jobs)
     console.print(f"Warming up {name}: {count} bucket{'' if count == 1 else 's'} to build")
-    for job in track(jobs, "Compiling", console=console, disable=not jobs):
-        job()
+    for kind, build in track(jobs, "Compiling", console=console, disable=not jobs):
+        build(call.like(kind.avals))
     server.warm.clear()
 
 
@@ -52,14 +53,10 @@ class _Survey:
     """Routes calls like one example, at sample sizes. That traces, but compiles nothing."""
 
     def __init__(
-        self,
-        server: Server,
-        call: Invocation,
-        kind: CallType,
-        up_to: int | Mapping[str, int] | None,
+        self, server: Server, kind: CallType, up_to: int | Mapping[str, int] | None
     ) -> None:
-        self._server, self._call, self._kind = server, call, kind
-        self._extents, sizes = server.specs(call).solve(kind.avals)
+        self._server, self._kind = server, kind
+        self._extents, sizes = server.specs(kind).solve(kind.avals)
         self._units = kind.placement.units(self._extents)
         self.own = own_rungs(server.request.buckets, sorted(sizes))
         tops = tops_of(sizes, self.own, server.request.constraints, up_to)
@@ -80,11 +77,10 @@ class _Survey:
             return size and rung(name, size // unit)
 
         for sizes in samples(self._spans, self._questions, of_size):
-            kind = self._kind._replace(
-                avals=tuple(avals_at(self._kind.avals, self._extents, sizes))
-            )
+            avals = avals_at(self._kind.avals, self._extents, sizes)
+            kind = self._kind._replace(avals=tuple(avals))
             try:
-                yield kind, self._server.route(self._call, kind)
+                yield kind, self._server.route(kind)
             except Exception:  # The function does not take these sizes, and no call will give them.
                 continue
 
@@ -105,28 +101,19 @@ def _fix_ladders(found: _Found) -> None:
         ledger.fix()
 
 
-def _jobs(server: Server, call: Invocation, found: _Found) -> list[Callable[[], None]]:
+def _jobs(server: Server, found: _Found) -> list[_Job]:
     """A job for each executable that these routes lead to, and that is not built yet."""
-
-    def compile_bucket(plan: Plan, bucket: Sizes, kind: CallType) -> None:
-        launch = server.launch(plan, bucket, call.like(kind.avals), kind.placement)
-        if isinstance(launch, UnsupportedError):
-            server.fall_back(launch)
-
-    def compile_exactly(kind: CallType) -> None:
-        _compile_exactly(server, call.like(kind.avals))
-
-    jobs: dict[Hashable, Callable[[], None]] = {}
+    jobs: dict[Hashable, _Job] = {}
     for kind, (plan, reason, is_fallback) in found:
         if is_fallback:
             server.fall_back(reason)
         elif plan is None:
-            jobs[kind] = partial(compile_exactly, kind)
+            jobs[kind] = kind, partial(_compile_exactly, server)
         else:
             for bucket in (plan.first_bucket, plan.bucket):
                 if not _is_compiled(plan, bucket):
                     key = plan.variant, *bucket.items()
-                    jobs[key] = partial(compile_bucket, plan, bucket, kind)
+                    jobs[key] = kind, partial(server.launch, plan, bucket, kind.placement)
     return list(jobs.values())
 
 
