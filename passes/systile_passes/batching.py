@@ -91,6 +91,10 @@ def _later(axes: Iterable[int]) -> list[int]:
 
 _RULES = Rules[Callable[[Batched], list[ir.Value]]]()
 _rule = _RULES.register
+# For each attribute that has an entry for each axis, the entry that does nothing.
+_ZEROS = ("start_indices", "edge_padding_low", "edge_padding_high", "interior_padding")
+_ONES = ("strides", "window_dimensions", "window_strides", "base_dilations", "window_dilations")
+_NEUTRAL_ENTRIES = dict.fromkeys(_ZEROS, 0) | dict.fromkeys(_ONES, 1)
 
 
 @_rule(*ELEMENTWISE)
@@ -124,50 +128,26 @@ def _transpose(b: Batched) -> list[ir.Value]:
     return [transposed(b.each(0), [0, *_later(integers(b.op, "permutation"))])]
 
 
-@_rule("reverse")
-def _reverse(b: Batched) -> list[ir.Value]:
-    return b.build([b.each(0)], dimensions=_later(integers(b.op, "dimensions")))
-
-
 @_rule("concatenate", "sort")
 def _along_one_axis(b: Batched) -> list[ir.Value]:
     axis = integer(b.op, "dimension", -1) % b.op.results[0].type.rank
     return b.build(b.every(), dimension=axis + 1)
 
 
-def _prefixed(op: ir.Operation, **firsts: int) -> dict[str, Any]:
-    """These attributes, each with an entry for the new axis."""
-    return {name: [n, *integers(op, name)] for name, n in firsts.items() if name in op.attributes}
-
-
-@_rule("slice")
-def _slice(b: Batched) -> list[ir.Value]:
-    return b.build([b.each(0)], **_prefixed(b.op, start_indices=0, limit_indices=b.size, strides=1))
-
-
-@_rule("pad")
-def _pad(b: Batched) -> list[ir.Value]:
-    amounts = _prefixed(b.op, edge_padding_low=0, edge_padding_high=0, interior_padding=0)
-    return b.build([b.each(0), b.shared(1)], **amounts)
-
-
-def _inputs_and_inits(b: Batched) -> list[ir.Value]:
-    count = len(b.shapes)
-    return [*map(b.each, range(count)), *map(b.shared, range(count, 2 * count))]
-
-
-@_rule("reduce")
-def _reduce(b: Batched) -> list[ir.Value]:
-    return b.build(_inputs_and_inits(b), dimensions=_later(integers(b.op, "dimensions")))
-
-
-@_rule("reduce_window")
-def _reduce_window(b: Batched) -> list[ir.Value]:
-    steps = {"window_dimensions": 1, "window_strides": 1, "base_dilations": 1}
-    changes = _prefixed(b.op, window_dilations=1, **steps)
-    if "padding" in b.op.attributes:
-        changes["padding"] = np.pad(np.asarray(b.op.attributes["padding"]), [(1, 0), (0, 0)])
-    return b.build(_inputs_and_inits(b), **changes)
+@_rule("reverse", "slice", "pad", "reduce", "reduce_window")
+def _axis_by_axis(b: Batched) -> list[ir.Value]:
+    """Its attributes leave the new axis as it is. It has an input for each result, then scalars."""
+    count, given = len(b.shapes), b.op.attributes
+    firsts = _NEUTRAL_ENTRIES | {"limit_indices": b.size}
+    changes: dict[str, Any] = {
+        name: [first, *integers(b.op, name)] for name, first in firsts.items() if name in given
+    }
+    if "dimensions" in given:
+        changes["dimensions"] = _later(integers(b.op, "dimensions"))
+    if "padding" in given:
+        changes["padding"] = np.pad(np.asarray(given["padding"]), [(1, 0), (0, 0)])
+    inputs, scalars = map(b.each, range(count)), map(b.shared, range(count, len(b.operands)))
+    return b.build([*inputs, *scalars], **changes)
 
 
 @_rule("dot_general")

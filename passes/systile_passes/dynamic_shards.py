@@ -17,14 +17,8 @@ from systile_dialect.attributes import named
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import dtype_of, extents_of, is_dynamic, is_static, logical_type
 from systile_dialect.meshes import Meshes, manual_axes
-from systile_dialect.traversal import (
-    body,
-    defined_by,
-    enclosing_function,
-    find_all,
-    terminator,
-    walk,
-)
+from systile_dialect.nesting import captured_by
+from systile_dialect.traversal import body, enclosing_function, find_all, terminator, walk
 from systile_passes.base import Pass
 from systile_passes.logical import interpose, reshaped
 from systile_passes.shapes.analysis import Analysis, shape_rule, unknown
@@ -213,15 +207,10 @@ class CloseShards(Pass):
 
 def _isolate(op: ir.Operation) -> list[ir.Value]:
     """Gives the region an argument for each outer value that it reads, and returns those values."""
-    block, inside = body(op), walk(op)
-    own = {*block.arguments, *(value for each in inside for value in defined_by(each))}
-    passed: dict[ir.Value, ir.Value] = {}
-    for user in inside:
+    passed = {value: body(op).add_argument(value.type, op.location) for value in captured_by(op)}
+    for user in walk(op):
         for index, value in enumerate(user.operands):
-            if value not in own:
-                if value not in passed:
-                    passed[value] = block.add_argument(value.type, op.location)
-                user.operands[index] = passed[value]
+            user.operands[index] = passed.get(value, value)
     sides = (op.attributes[side] for side in ("in_shardings", "out_shardings"))
     given, returned = (list(sdy.TensorShardingPerValueAttr(side).shardings) for side in sides)
     mesh = sdy.TensorShardingAttr([*given, *returned][0]).mesh_or_ref

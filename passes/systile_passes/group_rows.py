@@ -10,12 +10,12 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.builder import apply
 from systile_dialect.lattice_type import dtype_of, extents_of
+from systile_dialect.nesting import captured_by, read_by
 from systile_dialect.traversal import body, find_all, operations, terminator
 from systile_passes.base import Pass
 from systile_passes.batching import Batched, NoBatchingRule, RowOperand, scatter_all, with_axis
 from systile_passes.logical import full, index_constant, iota, spread, summed, while_loop
 from systile_passes.rows.copying import Copier
-from systile_passes.rows.staging import read_by
 from systile_passes.rows.writing import ROWS_AT_ONCE
 
 
@@ -51,11 +51,9 @@ def _group(loop: ir.Operation, size: int) -> None:
     def trip(first: ir.Value, *held: ir.Value) -> list[ir.Value]:
         places = apply("add", spread(first, [size]), iota([size]))
         last = spread(apply("subtract", end, index_constant(1)), [size])
-        group = _Group(size, {}, builder.compare(places, "LE", last))
-        given = [
-            RowOperand(apply("minimum", places, last), True),
-            *(RowOperand(x, False) for x in held),
-        ]
+        group = _Group(size, builder.compare(places, "LE", last))
+        rows = RowOperand(apply("minimum", places, last), True)
+        given = [rows, *(RowOperand(x, False) for x in held)]
         _, *carried = group.run(step, given, carried=held)
         if any(each.is_batched for each in carried):
             raise NoBatchingRule
@@ -75,8 +73,9 @@ def _group(loop: ir.Operation, size: int) -> None:
 class _Group:
     """Copies blocks, for a group of rows."""
 
-    def __init__(self, size: int, values: dict[ir.Value, RowOperand], is_real: ir.Value) -> None:
-        self._size, self._values, self._is_real = size, values, is_real
+    def __init__(self, size: int, is_real: ir.Value) -> None:
+        self._size, self._is_real = size, is_real
+        self._values: dict[ir.Value, RowOperand] = {}
         self._copier = Copier(lambda extent: extent)
 
     def _of(self, value: ir.Value) -> RowOperand:
@@ -113,7 +112,7 @@ class _Group:
             return [RowOperand(copy, False) for copy in copies]
         if op.name == "stablehlo.while":
             results = self._loop(op, operands)
-        elif any(value in self._values for value in read_by(op, [])):
+        elif any(value in self._values for value in captured_by(op)):
             raise NoBatchingRule
         else:
             results = batched.results()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from jaxlib.mlir import ir
 
-from systile_dialect.attributes import indexing_of
+from systile_dialect.attributes import indexing_of, named
 from systile_dialect.definitions import ELEMENTWISE
 from systile_dialect.extent import Extent, Extents
 from systile_dialect.lattice_type import extents_of
@@ -20,10 +20,9 @@ from systile_passes.rows import packable
 
 _RESHAPE = "stablehlo.dynamic_reshape"
 _CONSTRAINT = "sdy.sharding_constraint"
-_PARALLEL = {*ELEMENTWISE, _RESHAPE} | {
-    f"stablehlo.{name}"
-    for name in ("dynamic_broadcast_in_dim", "transpose", "reduce", "dot_general", "gather")
-}
+_PARALLEL = ELEMENTWISE | named(
+    "dynamic_reshape dynamic_broadcast_in_dim transpose reduce dot_general gather"
+)
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,7 @@ class _Splitter:
     def _is_parallel(self, op: ir.Operation, varying: Sequence[ir.Value]) -> bool:
         if packable.ragged_extent([*varying, *op.results]) != self._joined:
             return False
-        if op.name in ("stablehlo.gather", "stablehlo.scatter") and len(varying) == len(
-            op.operands
-        ):
+        if op.name in named("gather scatter") and len(varying) == len(op.operands):
             return _pairs_its_axes(op)
         return op.name in _PARALLEL and packable.treats_positions_alone(op, varying)
 

@@ -7,12 +7,7 @@ from jaxlib.mlir import ir
 
 from systile_dialect import builder
 from systile_dialect.rows import RowMap, row_maps
-from systile_dialect.signature import (
-    BUCKET,
-    bucket_of,
-    requirements_of,
-    set_requirements,
-)
+from systile_dialect.signature import BUCKET, bucket_of, requirements_of, set_requirements
 from systile_dialect.traversal import body, enclosing_function, function_name, functions
 from systile_passes.base import Pass
 from systile_passes.rows.writing import RowWriter
@@ -51,7 +46,7 @@ class PackRows(Pass):
 
     def run(self, module: ir.Operation) -> None:
         callees = {}
-        for number, op in enumerate(list(row_maps(module))):
+        for number, op in enumerate(row_maps(module)):
             rows = RowMap(op)  # Read only now, as packing an earlier map replaces its operands.
             if rows.callee:
                 callees[rows.callee] = rows.function

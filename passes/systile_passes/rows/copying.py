@@ -8,8 +8,9 @@ from jaxlib.mlir import ir
 from systile_dialect import builder
 from systile_dialect.extent import Extent, format_extents
 from systile_dialect.lattice_type import is_static, known_extents, logical_type
+from systile_dialect.nesting import read_by, with_nested
 from systile_dialect.ops import ExtentOp
-from systile_dialect.traversal import defined_by, walk
+from systile_dialect.traversal import defined_by
 
 
 class Copier:
@@ -26,16 +27,12 @@ class Copier:
 
     def copy(self, op: ir.Operation, find: Callable[[ir.Value], ir.Value]) -> list[ir.Value]:
         """The results of a copy, which reads `find(value)` for each value from outside `op`."""
-        nested = [op, *walk(op)] if len(op.regions) else [op]
-        own = {value for each in nested for value in defined_by(each)}
-        read = [[None if v in own else find(v) for v in each.operands] for each in nested]
+        instead = {value: find(value) for value in read_by(op)}
         copy = op.clone().operation
-        for each, values in zip(
-            [copy, *walk(copy)] if len(op.regions) else [copy], read, strict=True
-        ):
-            for index, value in enumerate(values):
-                if value is not None:
-                    each.operands[index] = value
+        for each in with_nested(copy):
+            for index, value in enumerate(each.operands):
+                if value in instead:
+                    each.operands[index] = instead[value]
             for value in defined_by(each):
                 value.set_type(self._type(value.type))
             if each.name == ExtentOp.NAME:

@@ -15,15 +15,16 @@ from enum import Enum, auto
 from jaxlib.mlir import ir
 
 from systile_dialect import extent as ex
-from systile_dialect.attributes import kind_of
+from systile_dialect.attributes import flag, kind_of
 from systile_dialect.definitions.table import Kind, names_of
 from systile_dialect.errors import UnsupportedOpError
 from systile_dialect.lattice_type import extents_of, is_static
 from systile_dialect.locations import user_line
+from systile_dialect.nesting import captured_by, read_by, with_nested
 from systile_dialect.ops import ExtentOp
 from systile_dialect.products import PRODUCTS
 from systile_dialect.rows import Axes
-from systile_dialect.traversal import operations, walk
+from systile_dialect.traversal import operations
 from systile_passes.rows import packable
 from systile_passes.rows.lookups import INDICES, ROW_START, add_batch_indices
 
@@ -91,11 +92,10 @@ class Staging:
         for op in reversed(varying):
             self._place(op)
         self.stages[0].sums += (a for a in block.arguments if self._is_summed(a))
-        for each in (
-            self.summing,
-            *(o for s in self.stages.values() for o in (s.packed, s.looped)),
-        ):
-            each.reverse()
+        self.summing.reverse()
+        for stage in self.stages.values():
+            stage.packed.reverse()
+            stage.looped.reverse()
 
     def varies(self, value: ir.Value) -> bool:
         return value in self._stage
@@ -105,10 +105,13 @@ class Staging:
 
     def _classify(self, op: ir.Operation) -> bool:
         """Gives an op the earliest stage that it can have. False if it is the same for all rows."""
-        inside = walk(op) if len(op.regions) else []
-        _require_no_effect(op, *inside)
-        read = list(filter(self.varies, read_by(op, packable.data_operands(op))))
-        has_size = any(map(_has_size, (op, *inside))) or any(map(self.varies, op.operands))
+        ops = with_nested(op)
+        for each in ops:
+            if flag(each, "has_side_effect"):
+                why = "has an effect, which packing the rows would reorder"
+                raise UnsupportedOpError(kind_of(each), why, user_line(each.location))
+        read = list(filter(self.varies, (*packable.data_operands(op), *captured_by(op))))
+        has_size = any(map(_has_size, ops)) or any(map(self.varies, op.operands))
         if not (read or has_size or self._results.intersection(op.results)):
             self.once.append(op)
             return False
@@ -136,7 +139,7 @@ class Staging:
         """
         if len(op.results) != 1 or op.result not in self._lookups:
             return False
-        if op.operands[INDICES] in self._made_up or any(map(self.varies, read_by(op, []))):
+        if op.operands[INDICES] in self._made_up or any(map(self.varies, captured_by(op))):
             del self._lookups[op.result]
         return op.result in self._lookups
 
@@ -194,20 +197,6 @@ class Staging:
             self._needs[value].add(need)
 
 
-def read_by(op: ir.Operation, operands: Sequence[ir.Value] | None = None) -> list[ir.Value]:
-    """The op's operands, or else these, and all that the ops in its regions read."""
-    inside = walk(op) if len(op.regions) else []
-    own = op.operands if operands is None else operands
-    return [*own, *(value for inner in inside for value in inner.operands)]
-
-
 def _has_size(op: ir.Operation) -> bool:
     is_extent = op.name == ExtentOp.NAME and not is_static(ExtentOp(op).values)
     return is_extent or op.name == ROW_START
-
-
-def _require_no_effect(*ops: ir.Operation) -> None:
-    for op in ops:
-        if (flag := op.attributes.get("has_side_effect")) is not None and flag.value:
-            why = "has an effect, which packing the rows would reorder"
-            raise UnsupportedOpError(kind_of(op), why, user_line(op.location))

@@ -11,14 +11,7 @@ from systile_dialect import builder
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import extents_of
 from systile_passes.batching import overwritten
-from systile_passes.logical import (
-    index_constant,
-    iota,
-    resized,
-    spread,
-    window_of,
-    with_window,
-)
+from systile_passes.logical import index_constant, iota, resized, spread, window_of, with_window
 
 
 @dataclass

@@ -14,6 +14,7 @@ from systile_dialect.attributes import text
 from systile_dialect.builder import apply
 from systile_dialect.extent import Extent
 from systile_dialect.lattice_type import dtype_of, extents_of, logical_type
+from systile_dialect.nesting import read_by
 from systile_dialect.ops import BindOp
 from systile_dialect.ranges import Ranges
 from systile_dialect.rows import RowMap, capacity, natural_order, stored_order, stored_shape
@@ -35,7 +36,7 @@ from systile_passes.rows import packable, storing
 from systile_passes.rows.copying import Copier
 from systile_passes.rows.index import RowIndex, entry
 from systile_passes.rows.lookups import ROW_START
-from systile_passes.rows.staging import RowStage, Staging, read_by
+from systile_passes.rows.staging import RowStage, Staging
 from systile_passes.rows.storing import Store
 
 ROWS_AT_ONCE = "systile.rows_at_once"
@@ -82,7 +83,7 @@ class RowWriter:
         *lower, top = levels
         self._levels = [*(level for level in lower if level.is_possible), top]
         self._block = body(function)
-        self._flat = _flatten_signature(self._block, rows)
+        _flatten_signature(self._block, rows)
         self._staging = Staging(self._block, rows.inputs, rows.outputs)
         self._shared: dict[ir.Value, ir.Value] = {}
         self._stores: dict[ir.Value, Store] = {}
@@ -120,20 +121,18 @@ class RowWriter:
     def _take_operands(self) -> None:
         rows, top = self._rows, self._levels[-1]
         values = *self._block.arguments, *terminator(self._block).operands
-        ports = zip(
-            values, (*rows.operands, *rows.op.results), rows.inputs + rows.outputs, strict=True
-        )
-        mapped = [
-            (extents_of(v)[0], self._bound(outer)) for v, outer, axes in ports if axes is not None
-        ]
-        self._known = dict(sorted(mapped, key=lambda pair: -pair[1]))
+        outers = *rows.operands, *rows.op.results
+        ports = zip(values, outers, rows.inputs + rows.outputs, strict=True)
+        self._bounds = {v: self._bound(outer) for v, outer, axes in ports if axes is not None}
+        """How much storage each mapped argument and result has."""
+        loosest_first = sorted(self._bounds.items(), key=lambda pair: -pair[1])
+        self._known = {extents_of(value)[0]: bound for value, bound in loosest_first}
         self._room_for_rows = max(self._bound(next(iter(rows.lengths.values()))), 1)
         lengths = {
             name: resized(vector, 0, self._room_for_rows, is_longer=True)
             for name, vector in rows.lengths.items()
         }
         self._index = RowIndex(rows.count, lengths, self._room_for_rows, top.ranges)
-        self._bounds = {value: bound for value, (_, bound) in zip(self._flat, mapped, strict=True)}
         for argument, operand, axes in zip(
             self._block.arguments, rows.operands, rows.inputs, strict=True
         ):
@@ -343,15 +342,13 @@ def _as_row(stored: ir.Value, extents: Sequence[Extent], ragged: Sequence[int]) 
     return transposed(moved, natural_order(len(extents), ragged))
 
 
-def _flatten_signature(block: ir.Block, rows: RowMap) -> list[ir.Value]:
-    """Has the function take and give each row as it is stored. Returns those values."""
-    flat = []
+def _flatten_signature(block: ir.Block, rows: RowMap) -> None:
+    """Has the function take and give each row as it is stored."""
     for argument, axes in zip(block.arguments, rows.inputs, strict=True):
         if axes is not None:
             extents = extents_of(argument)
             argument.set_type(logical_type(stored_shape(extents, axes), dtype_of(argument)))
             interpose(argument, partial(_as_row, extents=extents, ragged=axes))
-            flat.append(argument)
     end = terminator(block)
     for index, (value, axes) in enumerate(zip(list(end.operands), rows.outputs, strict=True)):
         with ir.InsertionPoint(end):
@@ -359,5 +356,3 @@ def _flatten_signature(block: ir.Block, rows: RowMap) -> list[ir.Value]:
                 moved = transposed(value, stored_order(value.type.rank, axes))
                 value = reshaped(moved, stored_shape(extents_of(value), axes))
             end.operands[index] = builder.create("convert", value.type, value)
-        flat += [] if axes is None else [end.operands[index]]
-    return flat
