@@ -68,6 +68,30 @@ def test_empty_rows_and_a_row_that_the_function_rejects():
         systile.vmap(jnp.max)(Ragged.from_rows(each))
 
 
+def test_a_later_row_that_only_one_of_two_functions_rejects():
+    def lenient(x):
+        return x.sum(0) if x.shape[0] > 4 else -x.sum(0)
+
+    def demanding(x):
+        return x.max(0) * lenient(x)
+
+    both = systile.jit(lambda batch: [systile.vmap(f)(batch) for f in (demanding, lenient)])
+    both(Ragged.from_rows(rows([1, 3, 9], 2)))
+    with pytest.raises(ValueError, match="zero-size"):
+        both(Ragged.from_rows(rows([0, 3, 9], 2)))
+
+
+def test_two_lengths_that_cancel_in_a_result():
+    def f(x, y):
+        return jnp.full(x.shape[0] - y.shape[0] + 2, x.sum())
+
+    each = rows([2, 5, 3])
+    batch, mapped = Ragged.from_rows(each), systile.vmap(f, dynamic=("n", "m"))
+    assert_rows(mapped(batch, batch), [f(x, x) for x in each])
+    summed = systile.jit(lambda a, b: systile.vmap(jnp.sum, buckets=[4])(mapped(a, b)))
+    assert_rows(summed(batch, batch), [2 * x.sum() for x in each])
+
+
 def test_a_nan_stays_in_its_row():
     each = rows([5, 3, 9], 24)
     each[1][:] = np.nan

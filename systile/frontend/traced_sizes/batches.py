@@ -63,11 +63,8 @@ def has_batches(*trees: Any) -> bool:
 def ragged_jit(request: Request) -> RaggedJit:
     """The one for this function and these options, which lives as long as the function."""
     shelf = shelf_of(request.function)
-    key = (
-        "jit",
-        request.settings,
-        repr((request.dynamic, request.buckets, request.constraints, request.jit_options)),
-    )
+    options = request.dynamic, request.buckets, request.constraints, request.jit_options
+    key = "jit", request.settings, repr(options)
     jitted: RaggedJit = shelf.get(key, lambda: RaggedJit(replace(request, function=shelf.stand_in)))
     return jitted
 
@@ -196,10 +193,8 @@ class RaggedJit:
         kind = jax.tree.structure((varying, call.tree.unflatten(slots))), call.static, repr(specs)
         watches = self._watches.setdefault(kind, [])
         for watch in chain((each for each in watches if each.allows(columns)), [Watch(columns)]):
-            function, count = (
-                self._function_for(replace(specs, watch=watch), given),
-                len(watch.checks),
-            )
+            function = self._function_for(replace(specs, watch=watch), given)
+            count = len(watch.checks)
             result = use(function, replace(varying, watch=watch), *args, **kwargs)
             # Arguments of other types may have brought a new trace, which assumed more.
             if len(watch.checks) == count or watch.allows(columns):
@@ -221,13 +216,10 @@ class RaggedJit:
         distinct = list(dict.fromkeys(known.values()))
         counts = list(dict.fromkeys(len(each.table) for each in distinct))
         stacked = self._stacked(call, counts, given)
-        others = jax.tree.leaves(
-            [x for i, x in enumerate(call.leaves) if i not in (*parts, *stacked)]
-        )
+        others = [x for i, x in enumerate(call.leaves) if i not in (*parts, *stacked)]
+        mapped = [x for x, _ in parts.values()] + [call.leaves[i] for i in stacked]
         with top_level():
-            mesh = data_axes(
-                others, [x for x, _ in parts.values()] + [call.leaves[i] for i in stacked]
-            )
+            mesh = data_axes(jax.tree.leaves(others), mapped)
         mesh = mesh if len(counts) == 1 else None
         dealer = mesh and Dealer(*mesh, distinct)
 
@@ -245,16 +237,11 @@ class RaggedJit:
         layout = tuple((each.axes, self._bounds(n, each)) for n, each in enumerate(distinct))
         tables = [each.table for each in distinct]
         table_specs = [f"rows{counts.index(len(table))}, _" for table in tables]
-        deal, deal_specs = (
-            ([dealer.slots, dealer.counts], ["_, slots", None]) if dealer else ([], [])
-        )
+        deal = [dealer.slots, dealer.counts] if dealer else []
+        deal_specs = ["_, slots", None] if dealer else []
         varying = _Varying(arrays, tables, deal, layout, mesh, None)
-        return (
-            varying,
-            replace(varying, arrays=specs, tables=table_specs, deal=deal_specs),
-            slots,
-            dealer,
-        )
+        described = _Varying(specs, table_specs, deal_specs, layout, mesh, None)
+        return varying, described, slots, dealer
 
     def _stacked(
         self, call: Invocation, counts: Sequence[int], given: Mapping[Place, Any]
@@ -370,6 +357,7 @@ def _returned(result: Any) -> Any:
     if not isinstance(lengths, TracedLengths):
         return _Returned(storage, lengths.table, (), result.axes, False)
     is_dealt, watch = bool(lengths.source.deal), lengths.source.watch
-    if watch and ex.symbols(*lengths.formulas) <= watch.example.keys():
+    used = ex.symbols(*lengths.formulas)  # With none, only a table tells how many rows there are.
+    if watch and used and used <= watch.example.keys():
         return _Returned(storage, None, lengths.formulas, result.axes, is_dealt)
     return _Returned(storage, result.lengths, (), result.axes, is_dealt)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import reduce
 from typing import Any, Self
@@ -10,9 +10,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from systile.dynamic.resizing import is_key
 from systile.frontend.routes.deriving import Derivable, Flat, Port
 from systile.frontend.traced_sizes.bodies import Body, Rejection
+from systile.frontend.traced_sizes.moving import from_stored
+from systile.loading.stages import stored_form
 from systile.program import Program
 from systile_dialect.extent import compute
 
@@ -43,23 +44,31 @@ class BodyCall(Derivable):
         return self._jitted[avals](*operands)
 
 
-def taken_by(
-    cases: Sequence[Body | Rejection], sizes: Mapping[str, Any], remaining: Any
-) -> Iterator[tuple[Body | Rejection, Any]]:
-    """Each case, and where it is the first whose guards hold, among the `remaining` places."""
+def by_cases(
+    cases: Sequence[Body | Rejection],
+    sizes: Mapping[str, Any],
+    remaining: Any,
+    run: Callable[[Body, Any], Sequence[Any]],
+) -> tuple[list[Any], Any]:
+    """Gives each of the `remaining` places to the first case whose guards hold there.
+
+    `run` takes a body and its places, and gives zeros at the others. Returns the joined results,
+    and the places that have been served.
+    """
+    parts, is_served = [], jnp.zeros_like(remaining)
     for case in cases:
-        holds = reduce(
-            jnp.logical_and, (compute(g, sizes, jnp) >= 0 for g in case.guards), remaining
-        )
-        yield case, holds
-        remaining = remaining & ~holds
+        holds = (compute(guard, sizes, jnp) >= 0 for guard in case.guards)
+        is_taken = reduce(jnp.logical_and, holds, remaining)
+        if isinstance(case, Body):
+            parts.append(run(case, is_taken))
+            is_served |= is_taken
+        remaining = remaining & ~is_taken
+    return list(map(_joined, zip(*parts, strict=True))), is_served
 
 
-def joined(parts: Sequence[Any]) -> Any:
+def _joined(parts: Sequence[Any]) -> Any:
     """The one array of these that is not zero, at each place."""
-    if len(parts) > 1 and is_key(dtype := parts[0].dtype):
-        return jax.random.wrap_key_data(joined(list(map(jax.random.key_data, parts))), dtype=dtype)
-    return reduce(jnp.add, parts)
+    return from_stored(reduce(jnp.add, map(stored_form, parts)), parts[0].dtype)
 
 
 def spoiled(result: Any, is_served: Any) -> Any:

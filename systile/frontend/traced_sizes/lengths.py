@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -114,15 +115,26 @@ class LengthSource:
         return next(iter(self.columns.values())).shape[0]
 
     def require(self, key: Any, check: Callable[[Columns], bool]) -> None:
-        """Has the host trace anew for any later batch that fails this check."""
+        """Has the host trace anew for any later batch whose `example` would fail this check."""
         if self.watch:
-            self.watch.checks[key] = check
+            constants = self.constants
+            self.watch.checks[key] = lambda columns: check({**columns, **constants})
+
+    def assume(self, conditions: Collection[Extent]) -> bool:
+        """Whether none of these is negative in any row. Later batches are required to agree."""
+        if varying := frozenset(each for each in conditions if not isinstance(each, int)):
+            self.require(varying, partial(_all_hold, varying))
+        return _all_hold(conditions, self.example)
 
     def computed(self, formula: Extent) -> Any:
         return jnp.broadcast_to(jnp.int32(compute(formula, self.columns, jnp)), (self.rows,))
 
     def bound(self, formula: Extent) -> int:
         return upper_bound(formula, ranges_within((), self.longest))
+
+
+def _all_hold(conditions: Collection[Extent], columns: Columns) -> bool:
+    return all(np.min(compute(each, columns, np), initial=0) >= 0 for each in conditions)
 
 
 _numbers = count()

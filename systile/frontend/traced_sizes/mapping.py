@@ -11,18 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from systile.dynamic.resizing import is_key
 from systile.frontend.routes.deriving import Port
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Bodies, Body, Rejection
-from systile.frontend.traced_sizes.callees import joined, spoiled, taken_by
+from systile.frontend.traced_sizes.callees import by_cases, spoiled
 from systile.frontend.traced_sizes.lengths import Columns, Deal, TracedLengths
 from systile.frontend.traced_sizes.ragged import Ragged
 from systile.frontend.traced_sizes.rows import Rows
-from systile.frontend.traced_sizes.rows_call import Levels, RowsCall, sizes_of
+from systile.frontend.traced_sizes.rows_call import Levels, RowsCall, sizes_of, stored_size
+from systile.loading.stages import stored_form
 from systile_dialect import extent as ex
 from systile_dialect.extent import compute
-from systile_dialect.rows import stored_shape
 
 
 class RowMapper:
@@ -30,7 +29,6 @@ class RowMapper:
 
     def __init__(self, bodies: Bodies, rows: Rows, levels: Levels) -> None:
         self._bodies, self._rows, self._levels = bodies, rows, levels
-        self._operands, self._inputs, self._sizes = rows.storage, rows.ragged, rows.stored_sizes
         self._outputs = [tuple(ex.dynamic_axes(each)) for each in bodies.outputs]
         self._cases = self._needed_cases()
 
@@ -42,10 +40,9 @@ class RowMapper:
             bodies.require_no_python()
             return cases
         guards, sizes_at = [case.guards for case in cases], rows.sizes_at
-        sizes = sizes_at(rows.source.example)
-        places = _first_holding(guards, sizes)
+        places = _first_holding(guards, sizes_at(rows.source.example))
         for row in np.unique(places, return_index=True)[1]:
-            case = bodies.case_at({name: int(each[row]) for name, each in sizes.items()})
+            case = bodies.case_at(rows.sizes_in(row))
             if isinstance(case, Rejection):
                 raise case.error
         needed = set(places.tolist())
@@ -55,7 +52,8 @@ class RowMapper:
         def is_served(columns: Columns) -> bool:
             return needed.issuperset(_first_holding(guards, sizes_at(columns)).tolist())
 
-        rows.source.require(("cases", rows.key, *guards), is_served)
+        # Two functions may have the same guards, and yet reject other sizes.
+        rows.source.require((*rows.formulas.items(), *guards, frozenset(needed)), is_served)
         return [cases[place] for place in sorted(needed)]
 
     def results(self) -> Any:
@@ -64,7 +62,7 @@ class RowMapper:
         if source.deal:
             found = self._on_mesh(source.deal, columns)
         else:
-            found = self._on_device(jnp.int32(source.rows), columns, self._operands)
+            found = self._on_device(jnp.int32(source.rows), columns, self._rows.storage)
         batches = []
         for x, axes, extents in zip(found, self._outputs, self._bodies.outputs, strict=True):
             lengths = tuple(ex.substitute(extents[axis], formulas) for axis in axes)
@@ -72,9 +70,9 @@ class RowMapper:
         return self._bodies.results.tree.unflatten(batches)
 
     def _callee(self, body: Body) -> RowsCall:
-        key = *self._inputs, *(tuple(level.items()) for level in self._levels)
+        key = *self._rows.ragged, *(tuple(level.items()) for level in self._levels)
         if key not in body.callees:
-            given = list(map(_with_axes, body.ports[0], self._inputs))
+            given = list(map(_with_axes, body.ports[0], self._rows.ragged))
             returned = list(map(_with_axes, body.ports[1], self._outputs))
             body.callees[key] = RowsCall(body, given, returned, self._levels)
         callee: RowsCall = body.callees[key]
@@ -82,8 +80,8 @@ class RowMapper:
 
     def _on_device(self, count: Any, columns: Columns, operands: Sequence[Any]) -> list[Any]:
         """The stored results of the first `count` of these rows."""
-        bodies, rows = self._bodies, next(iter(columns.values())).shape[0]
-        avals = self._callee(bodies.main).result_avals(operands, rows, bodies.results.types)
+        rows, main = next(iter(columns.values())).shape[0], self._callee(self._bodies.main)
+        avals = main.result_avals(operands, rows, self._bodies.results.types)
         if len(self._cases) == 1 and self._rows.is_known and isinstance(self._cases[0], Body):
             return self._callee(self._cases[0]).on_all(count, columns, operands, avals)
         is_real = jax.lax.iota(jnp.int32, rows) < count
@@ -91,16 +89,14 @@ class RowMapper:
         def stored(size: ex.Extent | None) -> Any:
             return None if size is None else jnp.where(is_real, sizes_of(size, columns, rows), 0)
 
-        pairs = zip(bodies.outputs, self._outputs, strict=True)
-        sizes = [stored(stored_shape(extents, axes)[0]) for extents, axes in pairs]
-        taken = list(zip(operands, map(stored, self._sizes), strict=True))
+        sizes = [stored(stored_size(port)) for port in main.outputs]
+        taken = list(zip(operands, map(stored, self._rows.stored_sizes), strict=True))
         given = list(zip(avals, sizes, strict=True))
-        parts, is_served = [], jnp.zeros(rows, bool)
-        for case, is_taken in taken_by(self._cases, columns, is_real):
-            if isinstance(case, Body):
-                parts.append(self._callee(case).on_some(is_taken, columns, taken, given))
-                is_served |= is_taken
-        results = list(map(joined, zip(*parts, strict=True)))
+
+        def run(body: Body, is_taken: Any) -> list[Any]:
+            return self._callee(body).on_some(is_taken, columns, taken, given)
+
+        results, is_served = by_cases(self._cases, columns, is_real, run)
         if self._rows.is_known:
             return results
         is_served &= self._rows.agree().all()  # One row that misfits shifts all that follow.
@@ -123,24 +119,22 @@ class RowMapper:
                 return jnp.squeeze(x, 0) if axes else moving.taken(x, [slots], is_real)
 
             lengths = {name: own(each, ()) for name, each in columns.items()}
-            found = self._on_device(count, lengths, list(map(own, operands, self._inputs)))
+            found = self._on_device(count, lengths, list(map(own, operands, self._rows.ragged)))
             places = jnp.where(is_real, slots, rows)
             return [
                 jnp.expand_dims(x, 0) if axes else _collected(x, places, rows, deal.axes)
                 for x, axes in zip(found, self._outputs, strict=True)
             ]
 
-        given, returned = (
-            [shared if a else whole for a in e] for e in (self._inputs, self._outputs)
-        )
+        given = [shared if axes else whole for axes in self._rows.ragged]
         mapped = jax.shard_map(
             share,
             mesh=deal.mesh,
             in_specs=(shared, shared, whole, *given),
-            out_specs=returned,
+            out_specs=[shared if axes else whole for axes in self._outputs],
             axis_names=set(deal.axes),
         )
-        return list(mapped(deal.slots, deal.counts, columns, *self._operands))
+        return list(mapped(deal.slots, deal.counts, columns, *self._rows.storage))
 
 
 def _with_axes(port: Port, axes: tuple[int, ...] | None) -> Port:
@@ -148,8 +142,11 @@ def _with_axes(port: Port, axes: tuple[int, ...] | None) -> Port:
 
 
 def _first_holding(guards: Sequence[ex.Extents], sizes: Columns) -> Any:
-    """For each row, the place of the first guards that hold; past the last, if none do."""
-    places = np.full(len(next(iter(sizes.values()))), len(guards))
+    """For each row, the place of the first guards that hold; past the last, if none do.
+
+    If no guard depends on the row, one entry stands for all.
+    """
+    places = np.array([len(guards)])
     for place, each in reversed(list(enumerate(guards))):
         holds = reduce(np.logical_and, (compute(guard, sizes, np) >= 0 for guard in each), True)
         places = np.where(holds, place, places)
@@ -158,9 +155,7 @@ def _first_holding(guards: Sequence[ex.Extents], sizes: Columns) -> Any:
 
 def _collected(own: Any, places: Any, rows: Any, axes: tuple[str, ...]) -> Any:
     """Every share's rows, each at its place."""
-    if is_key(own.dtype):
-        data = _collected(jax.random.key_data(own), places, rows, axes)
-        return jax.random.wrap_key_data(data, dtype=own.dtype)
-    numbers = own.astype(jnp.int32) if own.dtype == bool else own
-    placed = jnp.zeros((rows, *own.shape[1:]), numbers.dtype).at[places].add(numbers, mode="drop")
-    return jax.lax.psum(placed, axes).astype(own.dtype)
+    data = stored_form(own)
+    numbers = data.astype(jnp.int32) if data.dtype == bool else data
+    placed = jnp.zeros((rows, *data.shape[1:]), numbers.dtype).at[places].add(numbers, mode="drop")
+    return moving.from_stored(jax.lax.psum(placed, axes).astype(data.dtype), own.dtype)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from systile.dynamic.resizing import is_key
 from systile.frontend.routes import libraries
 from systile.frontend.routes.calls import Dynamic, Invocation
 from systile.frontend.routes.deriving import Port
@@ -20,11 +19,12 @@ from systile.frontend.routes.sizes import Specs
 from systile.frontend.routes.traces import Sizes
 from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Bodies, Body, Rejection, plain_avals
-from systile.frontend.traced_sizes.callees import BodyCall, joined, spoiled, taken_by
+from systile.frontend.traced_sizes.callees import BodyCall, by_cases, spoiled
 from systile.frontend.traced_sizes.closures import Captured, with_closure
 from systile.frontend.traced_sizes.rows_call import RowsCall, levels_up_to, sizes_of, stored_size
 from systile.frontend.traced_sizes.shelves import shelf_of
 from systile.jax_internals import is_top_level, trace_settings, varying_alike
+from systile.loading.stages import stored_form
 from systile.runtime import Embedded
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError, UnsupportedError
@@ -111,16 +111,14 @@ class _Masked:
             raise InputError(f"the function does not take {format_sizes(known)}: {case.error}")
 
     def run(self, sizes: Mapping[str, Any], leaves: Sequence[Any]) -> Any:
-        bodies, names = self._bodies, sorted(self._tops)
         fits = jnp.stack([(sizes[s] >= 0) & (sizes[s] <= top) for s, top in self._tops.items()])
-        parts, is_served = [], jnp.zeros((), bool)
-        for case, is_taken in taken_by(bodies.cases, sizes, fits.all()):
-            if isinstance(case, Body):
-                operands = [is_taken, *(sizes[name] for name in names), *leaves]
-                parts.append(self._callees[id(case)](operands, self._avals))
-                is_served |= is_taken
-        results = (spoiled(joined(each), is_served) for each in zip(*parts, strict=True))
-        return bodies.results.tree.unflatten(list(results))
+
+        def run_body(body: Body, is_taken: Any) -> list[Any]:
+            operands = [is_taken, *(sizes[name] for name in sorted(self._tops)), *leaves]
+            return self._callees[id(body)](operands, self._avals)
+
+        results, is_served = by_cases(self._bodies.cases, sizes, fits.all(), run_body)
+        return self._bodies.results.tree.unflatten([spoiled(x, is_served) for x in results])
 
 
 class _PaddedBody(BodyCall):
@@ -168,13 +166,10 @@ class _PaddedBody(BodyCall):
                 taken.append((resized(operands[index], port.extents), None))
             inputs.append(port)
         outputs = list(map(_on_rows, self.outputs))
-        callee = self._derived.get(key := ("rows", *inputs))
-        if callee is None:
-            levels = levels_up_to(self.tops, {})
-            callee = RowsCall(self.body, inputs, outputs, levels).remade(
-                self.function, inputs, outputs
-            )
-            self._derived[key] = callee
+        if (key := ("rows", *inputs)) not in self._derived:
+            on_rows = RowsCall(self.body, inputs, outputs, levels_up_to(self.tops, {}))
+            self._derived[key] = on_rows.remade(self.function, inputs, outputs)
+        callee = self._derived[key]
         stored = callee.result_avals([x for x, _ in taken], rows, avals)
         given = list(zip(stored, map(stored_sizes, outputs), strict=True))
         found = callee.on_some(is_taken, sizes, taken, given)
@@ -218,12 +213,10 @@ def resized(array: Any, shape: Sequence[Any]) -> Any:
     """The start of a traced array, followed by zeros."""
     if array.shape == tuple(shape):
         return array
-    if is_key(array.dtype):
-        data = jax.random.key_data(array)
-        longer = resized(data, (*shape, *data.shape[array.ndim :]))
-        return jax.random.wrap_key_data(longer, dtype=array.dtype)
+    data = stored_form(array)
     amounts = [(0, new - old, 0) for old, new in zip(array.shape, shape, strict=True)]
-    return jax.lax.pad(array, jnp.zeros((), array.dtype), amounts)
+    amounts += [(0, 0, 0)] * (data.ndim - array.ndim)
+    return moving.from_stored(jax.lax.pad(data, jnp.zeros((), data.dtype), amounts), array.dtype)
 
 
 def _cleared(array: Any, extents: ex.Extents, sizes: Mapping[str, Any]) -> Any:

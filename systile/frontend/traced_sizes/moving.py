@@ -13,7 +13,13 @@ import jax
 import jax.numpy as jnp
 
 from systile.dynamic.resizing import is_key
+from systile.loading.stages import stored_form
 from systile_dialect.rows import natural_order, stored_order
+
+
+def from_stored(data: Any, dtype: Any) -> Any:
+    """Undoes `stored_form`: if `dtype` is that of random keys, their integers become keys again."""
+    return jax.random.wrap_key_data(data, dtype=dtype) if is_key(dtype) else data
 
 
 def starts_of(sizes: Any) -> Any:
@@ -34,8 +40,7 @@ def _at(array: Any, *indices: Any) -> Any:
 def taken(array: Any, indices: Sequence[Any], is_real: Any) -> Any:
     """`array[indices]` where `is_real`, and zeros elsewhere."""
     if is_key(array.dtype):
-        data = taken(jax.random.key_data(array), indices, is_real)
-        return jax.random.wrap_key_data(data, dtype=array.dtype)
+        return from_stored(taken(stored_form(array), indices, is_real), array.dtype)
     shape = (*is_real.shape, *array.shape[len(indices) :])
     zeros = jnp.zeros(shape, array.dtype)
     if any(type(size) is int and not size for size in array.shape):

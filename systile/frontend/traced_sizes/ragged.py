@@ -17,7 +17,6 @@ from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.lengths import Lengths, NeedsLengths, TracedLengths
 from systile.jax_internals import fetch
 from systile_dialect.errors import InputError, UnsupportedError
-from systile_dialect.extent import compute
 from systile_dialect.locations import calling_line
 from systile_dialect.rows import natural_order, stored_order, stored_shape
 
@@ -107,11 +106,10 @@ class Ragged:
             )
         moved = padded.transpose(0, *(axis + 1 for axis in stored_order(padded.ndim - 1, ragged)))
         if _is_traced(padded) and (table == room).all():
-            return cls(
-                moved.reshape(stored_shape(moved.shape, range(len(room) + 1))),
-                Lengths(ragged, table),
-            )
-        return cls(moved[np.nonzero(_is_real(table, room))], Lengths(ragged, table))
+            storage = moved.reshape(stored_shape(moved.shape, range(len(room) + 1)))
+        else:
+            storage = moved[np.nonzero(_is_real(table, room))]
+        return cls(storage, Lengths(ragged, table))
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -182,7 +180,10 @@ class Ragged:
             if source.watch and room is None:
                 self._known_parts("to_padded() needs the longest length: give it one")
             if room and source.watch:
-                _require_room(lengths, room)
+                spare = [most - each for each, most in zip(lengths.formulas, room, strict=True)]
+                if not source.assume(spare):
+                    why = f"the longest row has more than the length {room}"
+                    raise InputError(why, calling_line())
             elif room and np.any(np.greater(lengths.longest, room)):
                 raise InputError(f"a traced length can reach {lengths.longest}, more than {length}")
             return moving.padded(storage, self.axes, lengths.columns, room or lengths.longest)
@@ -203,19 +204,6 @@ class Ragged:
         if not isinstance(lengths, Lengths):
             raise NeedsLengths(why, calling_line())
         return storage, lengths
-
-
-def _require_room(lengths: TracedLengths, room: Sequence[int]) -> None:
-    """Has the host see to it that no row of a later batch is cut short."""
-
-    def fits(columns: Any) -> bool:
-        known = {**columns, **lengths.source.constants}
-        each = (compute(formula, known, np) for formula in lengths.formulas)
-        return all(np.max(sizes) <= most for sizes, most in zip(each, room, strict=True))
-
-    lengths.source.require(("room", lengths.formulas, *room), fits)
-    if not fits(lengths.source.example):
-        raise InputError(f"the longest row has more than the length {room}", calling_line())
 
 
 def _require_fit(storage: Any, lengths: Lengths) -> None:
@@ -260,10 +248,7 @@ def _alike(parts: Sequence[Any], name: str) -> list[Any]:
     for number, array in enumerate(arrays):
         if is_blank[number]:
             arrays[number] = np.zeros((0, *wanted.shape[1:]), arrays[first].dtype)
-        elif (array.ndim, jax.typeof(array).dtype) != (
-            wanted.ndim,
-            wanted.dtype,
-        ):
+        elif (array.ndim, jax.typeof(array).dtype) != (wanted.ndim, wanted.dtype):
             raise InputError(
                 f"row {number}{name} is {array.dtype}{list(array.shape)}, but row {first}{name} is "
                 f"{arrays[first].dtype}{list(wanted.shape)}: rows must have one rank and type"
@@ -302,12 +287,10 @@ def _unflatten(static: Any, leaves: Sequence[Any]) -> Ragged:
 
 
 def _serialised(static: Any) -> bytes:
-    is_known = isinstance(static, Lengths)
-    entries = (
-        {"axes": static.axes, "lengths": static.table.tolist()}
-        if is_known
-        else {"axes": static[0], "longest": static[1]}
-    )
+    if isinstance(static, Lengths):
+        entries = {"axes": static.axes, "lengths": static.table.tolist()}
+    else:
+        entries = {"axes": static[0], "longest": static[1]}
     return json.dumps({"version": 1} | entries).encode()
 
 

@@ -65,7 +65,10 @@ class RowTypes:
             return dict(self.source.longest)
         example = self.source.example
         sizes = sum(compute(f, example, np) for each in self._given.values() for f in each)
-        row = int(np.argmax(sizes))
+        return self._lengths_in(int(np.argmax(sizes)))
+
+    def _lengths_in(self, row: int) -> dict[str, int]:
+        example = self.source.example
         return {name: int(each[row]) for name, each in example.items() if row < len(each)}
 
     def _aval(self, index: int, leaf: Any) -> Any:
@@ -85,7 +88,6 @@ class Rows(RowTypes):
         self.extents = self.specs.extents(self.avals)
         self.formulas = self._solved()
         """Each symbol, from the lengths."""
-        self.key = *self._given.items(), *self.extents
         if self.is_known:
             self._require_agreement()
         if not self.formulas:
@@ -99,18 +101,17 @@ class Rows(RowTypes):
     @property
     def sizes_at(self) -> Callable[[Columns], Columns]:
         """A function from a batch's lengths to the sizes of the symbols. It holds no tracer."""
-        formulas, constants = self.formulas, self.source.constants
-        return lambda known: {
-            s: compute(f, {**known, **constants}, np) for s, f in formulas.items()
-        }
+        formulas = self.formulas
+        return lambda known: {s: compute(f, known, np) for s, f in formulas.items()}
+
+    def sizes_in(self, row: int) -> dict[str, int]:
+        """The size of each symbol in one row of the batch that is being traced."""
+        return {s: ex.evaluate(f, self._lengths_in(row)) for s, f in self.formulas.items()}
 
     def _pinned(self, specs: Specs) -> Specs:
         """With a number for each symbol that some axis has which is not ragged."""
-        each = [
-            s if axes is not None else None
-            for s, axes in zip(specs.leaves, self.ragged, strict=True)
-        ]
-        specs = specs._replace(leaves=each)
+        given = zip(specs.leaves, self.ragged, strict=True)
+        specs = specs._replace(leaves=[None if axes is None else spec for spec, axes in given])
         sizes: dict[str, int] = {}
         columns = zip(specs.extents(self.avals), self.avals, self.ragged, strict=True)
         for extents, aval, axes in columns:
@@ -133,7 +134,7 @@ class Rows(RowTypes):
                 name, scale, offset = line
                 formulas.setdefault(name, ex.floordiv(lengths - offset, scale))
         for index, _, extent, _ in self._equations():
-            for name in ex.symbols(extent) - formulas.keys():
+            for name in sorted(ex.symbols(extent) - formulas.keys()):
                 raise InputError(
                     f"the dynamic spec of {self._name(index)} does not tell the size of {name}: "
                     f"some ragged axis must be {name}, or a multiple of it"
@@ -149,11 +150,13 @@ class Rows(RowTypes):
         return reduce(jnp.logical_and, (self.source.computed(gap) == 0 for gap in self._gaps()))
 
     def _require_agreement(self) -> None:
-        gaps, constants, example = self._gaps(), self.source.constants, self.source.example
+        """Raises unless the lengths fit the specs, which later batches must do too."""
+        gaps, example = self._gaps(), self.source.example
+        if self.source.assume([*gaps, *(-gap for gap in gaps)]):
+            return
         for (index, axis, extent, lengths), gap in zip(self._equations(), gaps, strict=True):
-            for row in np.flatnonzero(compute(gap, example, np)):
-                sizes = {s: int(each[row]) for s, each in self.sizes_at(example).items()}
-                size = compute(lengths, example, np)[row]
+            for row in np.flatnonzero(compute(gap, example, np)).tolist():
+                sizes, size = self.sizes_in(row), ex.evaluate(lengths, self._lengths_in(row))
                 known = format_sizes({name: sizes[name] for name in sorted(ex.symbols(extent))})
                 wanted = (
                     f"{extent}, and {known} there"
@@ -165,8 +168,3 @@ class Rows(RowTypes):
                     f"along axis {axis}, but that is {wanted}: `dynamic` says which axes are "
                     "ragged, and which have the same length"
                 )
-
-        def fit(columns: Columns) -> bool:
-            return not any(np.any(compute(gap, {**columns, **constants}, np)) for gap in gaps)
-
-        self.source.require(("specs", self.key), fit)

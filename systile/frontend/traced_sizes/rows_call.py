@@ -13,7 +13,6 @@ import jax.numpy as jnp
 
 from systile.bytecode import as_bytecode
 from systile.dynamic.cache import BuildCache
-from systile.dynamic.resizing import is_key
 from systile.dynamic.work import Workload
 from systile.frontend.routes.deriving import Port
 from systile.frontend.routes.launching import call_module
@@ -137,10 +136,7 @@ class RowsCall(BodyCall):
         described = [stored_form(jax.ShapeDtypeStruct(a.shape, a.dtype)) for a in avals]
         given, returned = ([port.ragged for port in each] for each in (self.inputs, self.outputs))
         results = map_rows(self.program(platform), self.levels, given, returned, described)(*stored)
-        return [
-            jax.random.wrap_key_data(x, dtype=aval.dtype) if is_key(aval.dtype) else x
-            for x, aval in zip(results, avals, strict=True)
-        ]
+        return list(map(moving.from_stored, results, (aval.dtype for aval in avals)))
 
     def _packed(self, operands: Sequence[Any], avals: Sequence[Any], platform: str) -> list[Any]:
         """Compiles the op now and calls the result, for an outer program that meets no pipeline."""

@@ -20,6 +20,7 @@ from systile.frontend.routes.calls import Dynamic, Invocation
 from systile.frontend.routes.explaining import located, tell_once
 from systile.frontend.routes.jit import DynamicJit
 from systile.frontend.routes.serving import Request
+from systile.frontend.routes.sizes import avals_at
 from systile.frontend.settings import Settings
 from systile.frontend.static import static_jit
 from systile.frontend.traced_sizes import looping
@@ -34,7 +35,6 @@ from systile.frontend.traced_sizes.rows import ONE_SHAPE, Rows, RowTypes
 from systile.frontend.traced_sizes.rows_call import levels_up_to
 from systile.frontend.traced_sizes.shelves import Shelf, shelf_of
 from systile.jax_internals import is_eagerly_transformed, is_top_level, trace_settings
-from systile_dialect import extent as ex
 from systile_dialect.errors import InputError, UnsupportedError
 from systile_dialect.rows import stored_shape
 from systile_dialect.target import Target
@@ -135,18 +135,15 @@ class Mapped:
 
     def _closure(self, call: Invocation) -> Captured:
         """It is always taken for the same row, so that its fingerprints can be compared."""
-        is_mapped, function = (
-            self.arguments.is_mapped(call),
-            call.flat_function(_of_row(self._shelf)),
-        )
         if not any(map(is_ragged, call.leaves)):
             return Captured((), ())
-        rows = RowTypes(call.leaves, is_mapped, call.without_arrays().name)
+        rows = RowTypes(call.leaves, self.arguments.is_mapped(call), call.without_arrays().name)
         if any(type(size) is not int for aval in rows.avals for size in aval.shape):
             return Captured((), object())
         pairs = zip(rows.avals, rows.ragged, strict=True)
         types = tuple((a.dtype, axes, stored_shape(a.shape, axes or ())[1:]) for a, axes in pairs)
         examples = self._shelf.get(("examples", call.tree, types), list)
+        function = call.flat_function(_of_row(self._shelf))
         for avals in (*examples, rows.avals):
             with suppress(Exception):  # The call itself will raise, and say it better.
                 closure = Captured.of(function, avals)
@@ -171,11 +168,7 @@ class _Mapping:
     """All that is kept for one way to map a function in one state. It holds the function weakly."""
 
     def __init__(
-        self,
-        shelf: Shelf,
-        arguments: RowArguments,
-        buckets: Rungs | None,
-        settings: Settings,
+        self, shelf: Shelf, arguments: RowArguments, buckets: Rungs | None, settings: Settings
     ) -> None:
         self._shelf, self._arguments = shelf, arguments
         self._buckets, self._settings = buckets, settings
@@ -246,15 +239,9 @@ class _Mapping:
         tops = {name: rows.source.bound(formula) for name, formula in rows.formulas.items()}
         own = own_rungs(self._buckets, sorted(tops))
         if rows.is_known and own:
-            sizes_at = rows.sizes_at
-
-            def fit(columns: Any) -> bool:
-                return all(sizes_at(columns)[name].max() <= own[name][-1] for name in own)
-
-            rows.source.require(("buckets", rows.key, repr(own)), fit)
-            require_covered(
-                own, {s: int(n.max()) for s, n in sizes_at(rows.source.example).items()}
-            )
+            if not rows.source.assume([own[name][-1] - rows.formulas[name] for name in own]):
+                sizes = rows.sizes_at(rows.source.example)
+                require_covered(own, {name: int(np.max(each)) for name, each in sizes.items()})
             tops |= {name: rungs[-1] for name, rungs in own.items()}
         surveyed = tops
         if rows.is_known:  # A wider survey serves longer rows too.
@@ -293,10 +280,8 @@ class _Mapping:
             avals = looping.first_row(call.leaves, is_mapped)
             extents, sizes = specs._replace(leaves=each).solve(avals)
             larger = {name: 2 * size + 2 for name, size in sizes.items()}
-            shapes = (ex.shape_at(of_leaf, larger) for of_leaf in extents)
-            described = map(jax.ShapeDtypeStruct, shapes, (aval.dtype for aval in avals))
             with standing_alone():
-                return jax.eval_shape(function, *described)
+                return jax.eval_shape(function, *avals_at(avals, extents, larger))
 
         if not (one_by_one or any(np.ptp(x.lengths, axis=0).any() for x in batches)):
             return looping.at_once(function, call.leaves, is_mapped, probe)
