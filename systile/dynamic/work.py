@@ -3,7 +3,9 @@
 The weights are rough. They only have to tell waste that is worth a compile from waste that is not.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from jaxlib.mlir import ir
 
@@ -30,8 +32,16 @@ _COPIES_OF_A_ROW = 3
 _FUSED_AWAY = names_of(Kind.VIEW, Kind.SOURCE)
 
 
+_product = lru_cache(maxsize=1024)(ex.product)
+
+
 def _elements(value: ir.Value) -> Extent:
-    return ex.product(extents_of(value))
+    return _product(extents_of(value))
+
+
+def _total(costs: Iterable[Extent]) -> Extent:
+    """Their sum. Models repeat a few costs, and each addition of expressions is slow."""
+    return sum(cost * count for cost, count in Counter(costs).items())
 
 
 def _arithmetic(op: ir.Operation) -> Extent:
@@ -67,10 +77,10 @@ class Workload:
         self.maps_rows = bool(maps)
         written = len(ops) + _COPIES_OF_A_ROW * sum(rows.estimate("ops") for rows in maps)
         self.compile = _COMPILE + _COMPILE_PER_OP * written
-        self.arithmetic = sum(map(_arithmetic, ops))
+        self.arithmetic = _total(map(_arithmetic, ops))
         """The multiply-adds and result elements of all ops, each taken once."""
-        self._once = sum(cost_of(op) for op in ops if op not in looping)
-        self._each_trip = sum(cost_of(op) for op in ops if op in looping)
+        self._once = _total(cost_of(op) for op in ops if op not in looping)
+        self._each_trip = _total(cost_of(op) for op in ops if op in looping)
         self.detours = _CHIRP * sum(cost_of(op) for op in ops if kind_of(op) == DYNAMIC_FFT)
         """What only a padded call computes."""
         self.has_loops = bool(looping)

@@ -103,6 +103,14 @@ def stored_form(value: Any) -> Any:
     return jax.ShapeDtypeStruct((*value.shape, *one.shape), one.dtype)
 
 
+def from_stored(data: Any, dtype: Any) -> Any:
+    """Undoes `stored_form`: if `dtype` is that of random keys, their integers become keys again."""
+    import jax
+
+    is_key = jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
+    return jax.random.wrap_key_data(data, dtype=dtype) if is_key else data
+
+
 def _restore_arguments(
     module: ir.Module, constants: Sequence[Any], arguments: Sequence[Any], kept: Collection[int]
 ) -> None:

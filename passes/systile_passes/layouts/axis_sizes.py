@@ -17,9 +17,9 @@ from systile_dialect.definitions.table import Kind
 from systile_dialect.dtypes import DType
 from systile_dialect.extent import Extents
 from systile_dialect.layout import Shape
+from systile_dialect.nesting import captured_by
 from systile_dialect.orders import MinorAxes, chosen_layout
 from systile_dialect.target import Target
-from systile_dialect.traversal import defined_by, walk
 from systile_passes.layouts.ends import unpacks_for_free
 from systile_passes.layouts.groups import Group, Groups, Link, Member
 from systile_passes.layouts.partition import Partition
@@ -179,10 +179,7 @@ class AxisSizes:
         for loop in self._groups.loops:
             starts = map(members.get, loop.operands)
             yield from filter(None, (each for each in starts if each in self._arguments))
-            ops = walk(loop)
-            inside = {value for op in (loop, *ops) for value in defined_by(op)}
-            read = (value for op in ops for value in op.operands if value not in inside)
-            yield from filter(None, map(members.get, read))
+            yield from filter(None, map(members.get, captured_by(loop)))
 
     # Products
 

@@ -10,14 +10,14 @@ import numpy as np
 from jax.tree_util import default_registry
 
 from systile.dynamic.padded_call import on_host
-from systile.dynamic.resizing import Resize, is_key, resizer
+from systile.dynamic.resizing import Resize, resizer
 from systile.dynamic.trips import count_trips
 from systile.frontend.routes.calls import Dynamic, Invocation, Place, Roles, places_of
 from systile.frontend.routes.placement import Whereabouts, shardings_by_position
 from systile.frontend.routes.plans import Bucket, Plan
 from systile.frontend.routes.traces import Results
 from systile.jax_internals import NOT_CACHED, fetch, if_cached, is_top_level, placed_type
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile.lowering_scopes import already_lowered
 from systile.runtime import Embedded
 from systile_dialect.traversal import main_function
@@ -28,13 +28,10 @@ _PASSED_ON = ("compiler_options", "device", "backend")
 _flatten = default_registry.flatten
 
 
-def call_module(module: Embedded, avals: Sequence[Any], *arrays: Any) -> list[Any]:
+def call_module(module: Embedded, avals: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
     """Calls a module under a trace, with random keys among the arguments and results."""
     found = module(*map(stored_form, arrays), like=avals)
-    for index, aval in enumerate(avals):
-        if is_key(aval.dtype):
-            found[index] = jax.random.wrap_key_data(found[index], dtype=aval.dtype)
-    return found
+    return [*map(from_stored, found, (aval.dtype for aval in avals)), *found[len(avals) :]]
 
 
 class Launcher:
@@ -61,7 +58,7 @@ class Launcher:
             if jax.config.jax_disable_jit:
                 return NOT_CACHED
             leaves = Invocation.of(args, kwargs, roles["static"]).leaves
-            return call_module(module, results.types, *leaves, *added)
+            return call_module(module, results.types, [*leaves, *added])
 
         self._jitted = jax.jit(main, **self._options(call, results, roles, options))
         self.if_cached = if_cached(self._jitted)

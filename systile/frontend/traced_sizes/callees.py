@@ -12,8 +12,7 @@ import jax.numpy as jnp
 
 from systile.frontend.routes.deriving import Derivable, Flat, Port
 from systile.frontend.traced_sizes.bodies import Body, Rejection
-from systile.frontend.traced_sizes.moving import from_stored
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile.program import Program
 from systile_dialect.extent import compute
 

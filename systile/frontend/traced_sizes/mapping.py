@@ -19,7 +19,7 @@ from systile.frontend.traced_sizes.lengths import Columns, Deal, TracedLengths
 from systile.frontend.traced_sizes.ragged import Ragged
 from systile.frontend.traced_sizes.rows import Rows
 from systile.frontend.traced_sizes.rows_call import Levels, RowsCall, sizes_of, stored_size
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile_dialect import extent as ex
 from systile_dialect.extent import compute
 
@@ -158,4 +158,4 @@ def _collected(own: Any, places: Any, rows: Any, axes: tuple[str, ...]) -> Any:
     data = stored_form(own)
     numbers = data.astype(jnp.int32) if data.dtype == bool else data
     placed = jnp.zeros((rows, *data.shape[1:]), numbers.dtype).at[places].add(numbers, mode="drop")
-    return moving.from_stored(jax.lax.psum(placed, axes).astype(data.dtype), own.dtype)
+    return from_stored(jax.lax.psum(placed, axes).astype(data.dtype), own.dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ from systile.frontend.traced_sizes.closures import Captured, with_closure
 from systile.frontend.traced_sizes.rows_call import RowsCall, levels_up_to, sizes_of, stored_size
 from systile.frontend.traced_sizes.shelves import shelf_of
 from systile.jax_internals import is_top_level, trace_settings, varying_alike
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile.runtime import Embedded
 from systile_dialect import extent as ex
 from systile_dialect.errors import InputError, UnsupportedError
@@ -183,16 +184,14 @@ class _PaddedBody(BodyCall):
     def staged(self, operands: Sequence[Any], avals: Sequence[Any], platform: str) -> Sequence[Any]:
         sizes = dict(zip(self.tops, operands[1 : self.context], strict=True))
         program, options = self.program(platform), Options(platforms=(platform,))
-        signature = program.prepared.signature
-        if signature.symbols:
-            bucket = {name: self.tops[name] for name in signature.symbols}
+        if bucket := {name: self.tops[name] for name in program.prepared.signature.symbols}:
             program = program.tiled_with(options, bucket).lower()
         module = Embedded(program.module)
 
         def run(*arrays: Any) -> Sequence[Any]:
             pairs = zip(arrays, module.signature.inputs, strict=False)
             given = [resized(x, spec.shape[: x.ndim]) for x, spec in pairs]
-            found = call_module(module, avals, *given, *(sizes[s] for s in signature.symbols))
+            found = program.padded_call.on_padded(partial(call_module, module, avals), given, sizes)
             each = zip(found, avals, self.outputs, strict=True)
             cleared = (_cleared(resized(x, a.shape), port.extents, sizes) for x, a, port in each)
             return varying_alike(operands[0], *cleared)[1:]
@@ -216,7 +215,7 @@ def resized(array: Any, shape: Sequence[Any]) -> Any:
     data = stored_form(array)
     amounts = [(0, new - old, 0) for old, new in zip(array.shape, shape, strict=True)]
     amounts += [(0, 0, 0)] * (data.ndim - array.ndim)
-    return moving.from_stored(jax.lax.pad(data, jnp.zeros((), data.dtype), amounts), array.dtype)
+    return from_stored(jax.lax.pad(data, jnp.zeros((), data.dtype), amounts), array.dtype)
 
 
 def _cleared(array: Any, extents: ex.Extents, sizes: Mapping[str, Any]) -> Any:

@@ -13,13 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from systile.dynamic.resizing import is_key
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile_dialect.rows import natural_order, stored_order
-
-
-def from_stored(data: Any, dtype: Any) -> Any:
-    """Undoes `stored_form`: if `dtype` is that of random keys, their integers become keys again."""
-    return jax.random.wrap_key_data(data, dtype=dtype) if is_key(dtype) else data
 
 
 def starts_of(sizes: Any) -> Any:

@@ -21,7 +21,7 @@ from systile.frontend.traced_sizes import moving
 from systile.frontend.traced_sizes.bodies import Body, plain_avals, standing_alone
 from systile.frontend.traced_sizes.callees import BodyCall
 from systile.frontend.traced_sizes.lengths import Columns
-from systile.loading.stages import stored_form
+from systile.loading.stages import from_stored, stored_form
 from systile.lowering_scopes import is_untouched
 from systile.program import Program
 from systile.runtime import Embedded
@@ -136,7 +136,7 @@ class RowsCall(BodyCall):
         described = [stored_form(jax.ShapeDtypeStruct(a.shape, a.dtype)) for a in avals]
         given, returned = ([port.ragged for port in each] for each in (self.inputs, self.outputs))
         results = map_rows(self.program(platform), self.levels, given, returned, described)(*stored)
-        return list(map(moving.from_stored, results, (aval.dtype for aval in avals)))
+        return list(map(from_stored, results, (aval.dtype for aval in avals)))
 
     def _packed(self, operands: Sequence[Any], avals: Sequence[Any], platform: str) -> list[Any]:
         """Compiles the op now and calls the result, for an outer program that meets no pipeline."""
@@ -144,7 +144,7 @@ class RowsCall(BodyCall):
             plain = [jax.core.ShapedArray(a.shape, a.dtype) for a in avals]
             trace = Trace(lambda *given: self(given, plain), plain_avals(operands), platform)
         lowered = trace.program.tiled_with(Options(platforms=(platform,))).lower()
-        return call_module(Embedded(lowered.module), plain, *operands)
+        return call_module(Embedded(lowered.module), plain, operands)
 
 
 def map_rows(
