@@ -55,6 +55,7 @@ class Audit:
         assert not any(each.needs for op, each in self.contracts.items() if op.name in PASSIVE)
         relevant = relevant_contracts(tiled.main)
         assert {op for op, each in self.contracts.items() if each.needs} <= relevant.keys()
+        assert list(relevant) == [op for op in self.contracts if op in relevant]
         self.random = random
         self.exercised = set(TERMINATORS)  # They compute nothing.
         self.runner.run(self.watch, poison=random.choice(list(POISONS.values())))
