@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from systile_dialect.errors import InputError
 
 
@@ -264,11 +266,14 @@ def all_hold(conditions: Iterable[Extent], sizes: Mapping[str, int]) -> bool:
 
 
 def compute(extent: Extent, sizes: Mapping[str, Any], xp: Any) -> Any:
-    """The value of an extent, where sizes are arrays of `xp`, which is `numpy` or `jax.numpy`."""
+    """The value of an extent, where sizes are arrays of `xp`, which is `numpy` or `jax.numpy`.
+
+    NumPy computes it in 64 bits, and JAX in the type of the sizes.
+    """
 
     def factor(each: Factor) -> Any:
         if isinstance(each, str):
-            return sizes[each]
+            return np.asarray(sizes[each], np.int64) if xp is np else sizes[each]
         left, right = compute(each.left, sizes, xp), compute(each.right, sizes, xp)
         if each.function != "floordiv":
             return (xp.minimum if each.function == "min" else xp.maximum)(left, right)
@@ -278,6 +283,17 @@ def compute(extent: Extent, sizes: Mapping[str, Any], xp: Any) -> Any:
 
     each_term = terms(extent).items()
     return sum(math.prod(map(factor, monomial), start=scale) for monomial, scale in each_term)
+
+
+def magnitude(extent: Extent, tops: Mapping[str, int]) -> int:
+    """A bound on each number that `compute` meets, where each size is from 0 to its top."""
+
+    def factor(each: Factor) -> int:
+        if isinstance(each, str):
+            return max(tops[each], 1)
+        return max(magnitude(each.left, tops), magnitude(each.right, tops), 1)
+
+    return sum(abs(scale) * math.prod(map(factor, part)) for part, scale in terms(extent).items())
 
 
 def symbols(*extents: Extent) -> set[str]:

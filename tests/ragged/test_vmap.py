@@ -331,3 +331,43 @@ def test_nnx_updates_are_kept_beside_a_batch_and_refused_inside_a_row():
     assert counter[...] == 2
     with pytest.raises(InputError, match=r"changes .* of an NNX object"):
         systile.vmap(lambda m, x: m(x), (None, 0))(nnx.Dropout(0.5, rngs=nnx.Rngs(0)), ragged(2, 3))
+
+
+def test_top_k_whose_guard_has_a_number_beyond_32_bits():
+    def two_best(x):
+        return jax.lax.top_k(x, 2)[0]
+
+    def from_traced(padded, lengths):
+        return systile.vmap(two_best)(Ragged.from_padded(padded, lengths))
+
+    padded, lengths = np.tile(np.arange(20.0, dtype=np.float32), (3, 1)), np.array([4, 9, 17])
+    for run in (from_traced, jax.jit(from_traced)):
+        np.testing.assert_array_equal(run(padded, lengths), [[3, 2], [8, 7], [16, 15]])
+
+
+def test_a_question_about_sizes_whose_arithmetic_outgrows_32_bits():
+    def signed(x):
+        return x.sum() if x.shape[0] ** 3 > 10**9 else -x.sum()
+
+    batch = Ragged.from_rows([np.ones(n, np.float32) for n in (5, 1400, 2000)])
+    for run in (systile.vmap(signed), systile.jit(systile.vmap(signed))):
+        np.testing.assert_array_equal(run(batch), [-5, 1400, 2000])
+    masked = jax.jit(lambda x, n: systile.masked(signed, dynamic="n")(x, sizes={"n": n}))
+    ones = np.ones(2000, np.float32)
+    assert [float(masked(ones, n)) for n in (5, 1000, 1001, 2000)] == [-5, -1000, 1001, 2000]
+
+
+def test_such_a_question_about_two_traced_sizes_is_refused():
+    def signed(x, y):
+        return x.sum() if (x.shape[0] * y.shape[0]) ** 2 > 10**5 else -y.sum()
+
+    ones, masked = np.ones(256, np.float32), systile.masked(signed, dynamic=("n", "m"))
+    with pytest.raises(UnsupportedError, match="overflows 32 bits by n = 256 and m = 256"):
+        jax.jit(lambda n, m: masked(ones, ones, sizes={"n": n, "m": m}))(3, 4)
+
+
+def test_a_batch_with_no_rows_is_named():
+    batch = Ragged.from_padded(np.zeros((0, 5), np.float32), np.zeros(0, int))
+    for run in (systile.vmap(jnp.sum), systile.jit(systile.vmap(jnp.sum))):
+        with pytest.raises(InputError, match=r"args\[0\] has no rows"):
+            run(batch)

@@ -155,7 +155,7 @@ class Bodies:
             cover.complete({name: range(top + 1) for name, top in tops.items()})
         widest = max(cover.pieces, key=lambda piece: piece.freedom)
         main = widest if widest.freedom > main.freedom else main
-        self.results = main.results
+        self.results, self.tops = main.results, tops
         self.main = self._body(main)
         self.cases = [self.main if each is main else self._case(each) for each in cover.pieces]
         """In the order in which their guards are to be tried."""

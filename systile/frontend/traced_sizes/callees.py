@@ -9,12 +9,16 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from systile.frontend.routes.deriving import Derivable, Flat, Port
 from systile.frontend.traced_sizes.bodies import Body, Rejection
 from systile.loading.stages import from_stored, stored_form
 from systile.program import Program
-from systile_dialect.extent import compute
+from systile_dialect.errors import UnsupportedError
+from systile_dialect.extent import Extent, compute, evaluate, format_sizes, magnitude, symbols
+from systile_dialect.locations import calling_line
+from systile_dialect.signature import ranges_within
 
 
 class BodyCall(Derivable):
@@ -46,6 +50,7 @@ class BodyCall(Derivable):
 def by_cases(
     cases: Sequence[Body | Rejection],
     sizes: Mapping[str, Any],
+    tops: Mapping[str, int],
     remaining: Any,
     run: Callable[[Body, Any], Sequence[Any]],
 ) -> tuple[list[Any], Any]:
@@ -56,13 +61,27 @@ def by_cases(
     """
     parts, is_served = [], jnp.zeros_like(remaining)
     for case in cases:
-        holds = (compute(guard, sizes, jnp) >= 0 for guard in case.guards)
+        holds = (_holds(guard, sizes, tops) for guard in case.guards)
         is_taken = reduce(jnp.logical_and, holds, remaining)
         if isinstance(case, Body):
             parts.append(run(case, is_taken))
             is_served |= is_taken
         remaining = remaining & ~is_taken
     return list(map(_joined, zip(*parts, strict=True))), is_served
+
+
+def _holds(guard: Extent, sizes: Mapping[str, Any], tops: Mapping[str, int]) -> Any:
+    """Whether a guard holds at traced sizes, which have 32 bits and are at most their `tops`."""
+    if magnitude(guard, tops) < 2**31:
+        return compute(guard, sizes, jnp) >= 0
+    if ranges_within((), tops).is_non_negative(guard):
+        return True
+    name, *others = symbols(guard)
+    if others:
+        why = f"it asks whether {guard} >= 0, which overflows 32 bits by {format_sizes(tops)}"
+        raise UnsupportedError(why, calling_line())
+    answers = [evaluate(guard, {name: size}) >= 0 for size in range(tops[name] + 1)]
+    return jnp.take(np.array(answers), sizes[name], mode="clip")
 
 
 def _joined(parts: Sequence[Any]) -> Any:

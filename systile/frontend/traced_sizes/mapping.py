@@ -96,7 +96,7 @@ class RowMapper:
         def run(body: Body, is_taken: Any) -> list[Any]:
             return self._callee(body).on_some(is_taken, columns, taken, given)
 
-        results, is_served = by_cases(self._cases, columns, is_real, run)
+        results, is_served = by_cases(self._cases, columns, self._bodies.tops, is_real, run)
         if self._rows.is_known:
             return results
         is_served &= self._rows.agree().all()  # One row that misfits shifts all that follow.

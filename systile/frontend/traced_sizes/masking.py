@@ -118,7 +118,7 @@ class _Masked:
             operands = [is_taken, *(sizes[name] for name in sorted(self._tops)), *leaves]
             return self._callees[id(body)](operands, self._avals)
 
-        results, is_served = by_cases(self._bodies.cases, sizes, fits.all(), run_body)
+        results, is_served = by_cases(self._bodies.cases, sizes, self._tops, fits.all(), run_body)
         return self._bodies.results.tree.unflatten([spoiled(x, is_served) for x in results])
 
 

@@ -49,6 +49,8 @@ class RowTypes:
 
     def _require_one_count(self, counts: dict[int, Any]) -> None:
         first = next(iter(counts))
+        if isinstance(counts[first], int) and not counts[first]:
+            raise InputError(f"{self._name(first)} has no rows")
         for index, axes in enumerate(self.ragged):
             shape = () if axes is None or axes else jnp.shape(self.storage[index])
             if axes == () and not shape:
