@@ -23,7 +23,7 @@ from systile_dialect.dtypes import Array, DType, is_inexact
 from systile_dialect.lattice_type import dtype_of
 from systile_dialect.products import PRODUCTS, Product, product_of
 from systile_dialect.target import Target
-from systile_dialect.traversal import walk
+from systile_dialect.traversal import called_body, walk
 
 _F32 = np.dtype(np.float32)
 _SAMPLE = 256
@@ -201,9 +201,9 @@ def method_of(op: ir.Operation) -> Method | None:
     name = short_name(op)
     definition = _BY_SHORT_NAME.get(name, Definition(Kind.OTHER))
     if definition.rounding is Rounding.BY_BODY:
-        if not len(op.regions):  # Its combiner is a function of the module.
-            return _sum
-        inexact = {short_name(inner) for inner in walk(op) if method_of(inner)}
+        # The combiner of a custom call is a function of the module.
+        holder = called_body(op).owner if "called_computations" in op.attributes else op
+        inexact = {short_name(inner) for inner in walk(holder) if method_of(inner)}
         return (_product if inexact == {"multiply"} else _sum) if inexact else None
     if definition.complex_rounding and "complex<" in str(op.operands[0].type):
         return _METHODS[definition.complex_rounding]

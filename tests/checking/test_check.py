@@ -225,3 +225,15 @@ def test_the_command_exits_0_or_1_and_writes_strict_json(tmp_path, capsys):
     assert (document["version"], document["ok"]) == (1, False)
     divergence = document["legs"][1]["divergence"]
     assert divergence["where"]["line"] == MAX_LINE and "nan" in divergence["values"].values()
+
+
+def test_a_dynamic_running_product_may_overflow_in_another_order():
+    def running(x):
+        (n,) = x.shape
+        return lax.reduce_window(x, np.float32(1), lax.mul, (n,), (1,), [(n - 1, 0)])
+
+    program = systile.capture(running, jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4"))
+    x = np.float32([0.5, np.finfo(np.float32).max, 1.5])
+    assert "dynamic_reduce_window" in program.as_text()
+    # The interpreter takes a window of over 128 elements by pairs, and a shorter one in order.
+    assert systile.check(program, x, target=systile.Target("wide", (2, 130))).ok
