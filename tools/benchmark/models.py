@@ -17,7 +17,7 @@ from tools.benchmark.groups import group, with_mean
 from tools.benchmark.timing import Row, race, seconds
 
 _TARGET = "tpu-v5e"
-_COMPILES = 2
+_COMPILES = 5
 _PEAK = """
 import re, sys, jax, systile
 from pathlib import Path
