@@ -49,7 +49,8 @@ class RowTypes:
 
     def _require_one_count(self, counts: dict[int, Any]) -> None:
         first = next(iter(counts))
-        if isinstance(counts[first], int) and not counts[first]:
+        # On a symbolic count, `isinstance` would send a dynamic function to the exact route.
+        if type(counts[first]) is int and not counts[first]:
             raise InputError(f"{self._name(first)} has no rows")
         for index, axes in enumerate(self.ragged):
             shape = () if axes is None or axes else jnp.shape(self.storage[index])
