@@ -107,8 +107,9 @@ def from_stored(data: Any, dtype: Any) -> Any:
     """Undoes `stored_form`: if `dtype` is that of random keys, their integers become keys again."""
     import jax
 
-    is_key = jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)
-    return jax.random.wrap_key_data(data, dtype=dtype) if is_key else data
+    from systile.dynamic.resizing import is_key
+
+    return jax.random.wrap_key_data(data, dtype=dtype) if is_key(dtype) else data
 
 
 def _restore_arguments(

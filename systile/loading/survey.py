@@ -44,6 +44,7 @@ def survey(function: ir.Operation) -> Survey:
             )
             raise UnsupportedError(message, user_line(op.location))
     types = {*body(function).arguments.types, *(type_ for op in ops for type_ in op.results.types)}
+    # The types alone are quicker to read than `largest_tensor`, which also needs their values.
     if (size := max(map(_bytes, types), default=0)) > limits.TENSOR_BYTES:
         value = next(value for value in values_of(function) if _bytes(value.type) == size)
         raise InputError(
